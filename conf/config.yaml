@@ -1,0 +1,40 @@
+# Later entries override earlier ones. A manifold picks its default data.
+defaults:
+  - _self_
+  - manifold: sphere
+  - data: four_modes
+  - solver: geodesic_walk
+  - sinkhorn: default
+  - optimizer: adamw
+  - model: rnsde
+  - trainer: auto
+  - logger: wandb
+  - experiment: null
+  - override hydra/job_logging: none
+  - override hydra/hydra_logging: none
+
+seed: 0
+
+# Training ends at whichever comes first. With neither, it runs the model's default number of steps.
+budget:
+  steps: null
+  seconds: null
+
+figures: true
+
+hydra:
+  output_subdir: null
+  job:
+    chdir: false
+  run:
+    dir: outputs/${now:%Y-%m-%d_%H-%M-%S}_${unique:}
+  sweep:
+    dir: outputs/${now:%Y-%m-%d_%H-%M-%S}_${unique:}
+  help:
+    app_name: rnsde
+    template: |
+      Trains, scores and plots a model. Settings are overrides, such as
+      +manifold=sphere data=earthquake budget.seconds=60, and -m sweeps over lists.
+
+      $APP_CONFIG_GROUPS
+      $CONFIG

@@ -1,0 +1,7 @@
+# @package _global_
+defaults:
+  - override /data: four_modes
+
+manifold:
+  _target_: rnsde_lightning.Sphere
+  dim: 2

@@ -1,0 +1,11 @@
+_target_: rnsde_lightning.RNSDE
+steps: null  # solver steps from the uniform law to the data; by default chosen from the data
+warm_start: 0.8  # share of the budget before the Kantorovich loss begins
+gradient: pathwise  # or generator
+kantorovich_weight: 1.0
+drift: shared  # or per_interval
+width: 256
+depth: 3
+features: 256
+min_scale: 0.0  # floor on the noise scale
+mixed_precision: true

@@ -1,0 +1,3 @@
+_target_: torch.optim.Adam
+lr: 1.0e-3
+fused: true

@@ -1,0 +1,6 @@
+# The paper's plain dual, which shrinks the spread.
+defaults:
+  - default
+  - _self_
+
+debias: false

@@ -1,0 +1,1 @@
+"""LightningDataModules: synthetic targets, named sets and users' own tables."""

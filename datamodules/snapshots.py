@@ -1,0 +1,72 @@
+"""Unpaired populations at several times."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from datamodules.points import PointsFile
+from datamodules.reading import Observations, read_observations
+from rnsde_lightning.errors import InputError, require_count
+from rnsde_lightning.manifolds import Manifold
+
+_DAY = 86_400.0
+
+
+class Snapshots(PointsFile):
+    """A table with a time column. Each distinct time is a snapshot.
+
+    Args:
+        bins: Pools the times into this many equal intervals, each known by its middle.
+        ages: Takes each track's position at these times after its first row, in days if the times
+            are dates. Other rows are dropped.
+        hold_out: Interior times that are scored but never trained on.
+        day_first: The order in dates such as 03/04/2024, where the file leaves a doubt.
+    """
+
+    def __init__(
+        self,
+        manifold: Manifold,
+        bins: int | None = None,
+        ages: Sequence[float] | None = None,
+        hold_out: Sequence[float | str] | float | str = (),
+        day_first: bool | None = None,
+        **options: Any,
+    ) -> None:
+        super().__init__(manifold, **options)
+        if bins is not None:
+            require_count(2, **{"data.bins": bins})
+        self.bins, self.ages, self.day_first = bins, ages, day_first
+        chosen = [hold_out] if isinstance(hold_out, str | int | float) else hold_out
+        try:
+            self.held_out = [pd.Timestamp(t).timestamp() if isinstance(t, str) else t for t in chosen]
+        except ValueError as error:
+            raise InputError(f"data.hold_out must hold numbers or dates: {error}") from error
+
+    def load(self) -> Observations:
+        found = read_observations(self.path, self.manifold, self.columns, True, self.unit, self.day_first)
+        if self.ages is not None:
+            found = _at_ages(found, self.ages)
+        assert found.times is not None
+        if found.times.min() == found.times.max():
+            raise InputError("All rows have the same time. For one population, use data=points.")
+        if self.bins is None:
+            return found
+        edges = np.linspace(found.times.min(), found.times.max(), self.bins + 1)
+        middles = (edges[:-1] + edges[1:]) / 2
+        return replace(found, times=middles[np.digitize(found.times, edges[1:-1])])
+
+
+def _at_ages(found: Observations, ages: Sequence[float]) -> Observations:
+    if found.tracks is None:
+        raise InputError("data.ages needs tracks. Name their column with data.columns.track=NAME.")
+    times = pd.Series(found.times)
+    age = ((times - times.groupby(found.tracks).transform("min")) / (_DAY if found.dated else 1)).round(9)
+    rows = np.flatnonzero(age.isin(ages))
+    if not len(rows):
+        raise InputError(f"No track has a row at any of data.ages={list(ages)}.")
+    dropped = found.report["dropped"] | {"between_snapshots": len(age) - len(rows)}
+    report = found.report | {"rows_kept": len(rows), "dropped": dropped}
+    return Observations(found.points[rows], report, age.to_numpy()[rows], False, found.tracks[rows])

@@ -1,0 +1,99 @@
+"""From a composed config to objects, refusing any setting that nothing would read."""
+
+import dataclasses
+import inspect
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+import torch
+from hydra.utils import get_object
+from omegaconf import DictConfig, OmegaConf
+
+from datamodules.base import PointsDataModule
+from datamodules.reading import Columns
+from rnsde_lightning.errors import InputError, require_choice, unknown_name
+from rnsde_lightning.manifolds import Manifold
+from rnsde_lightning.models import DensityModel
+from rnsde_lightning.tasks import Budget
+from rnsde_lightning.tasks.density import MakeOptimizer
+
+Settings = dict[str, Any]
+
+_SECTIONS = ("manifold", "data", "model", "solver", "sinkhorn", "optimizer", "trainer", "logger", "budget")
+
+
+def resolve(config: DictConfig) -> Settings:
+    """The config as plain containers, with its top level checked."""
+    settings: Any = OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
+    for key in settings:
+        if key not in (*_SECTIONS, "seed", "figures"):
+            nested = (f"{name}.{item}" for name in _SECTIONS for item in settings[name] if item[0] != "_")
+            raise unknown_name("setting", key, [*_SECTIONS, "seed", "figures", *nested])
+    for name in _SECTIONS:
+        if not isinstance(settings[name], dict):
+            raise InputError(f"{name} is a group of settings, not one value. See --help.")
+    _check_names("data.columns", Columns, settings["data"].get("columns") or {})
+    return settings
+
+
+def build_data(settings: Settings) -> PointsDataModule:
+    manifold: Manifold = instantiate("manifold", settings["manifold"])
+    return instantiate("data", settings["data"], manifold=manifold, seed=settings["seed"])
+
+
+def build_model(settings: Settings, manifold: Manifold) -> DensityModel:
+    parts = {
+        "solver": instantiate("solver", settings["solver"], manifold=manifold),
+        "sinkhorn": instantiate("sinkhorn", settings["sinkhorn"]),
+    }
+    accepted = _parameters(get_object(settings["model"]["_target_"]))
+    used = {name: part for name, part in parts.items() if name in accepted}
+    return instantiate("model", settings["model"], manifold=manifold, **used)
+
+
+def build_optimizer(settings: Settings) -> MakeOptimizer:
+    def make(parameters: Any) -> torch.optim.Optimizer:
+        return instantiate("optimizer", settings["optimizer"], params=parameters)
+
+    try:
+        make([torch.zeros(1, requires_grad=True)])
+    except (TypeError, ValueError) as error:
+        raise InputError(f"Check the optimizer's settings: {error}") from error
+    return make
+
+
+def build_budget(settings: Settings) -> Budget:
+    _check_names("budget", Budget, settings["budget"])
+    return Budget(**settings["budget"])
+
+
+def instantiate(section: str, node: Mapping[str, Any], **given: Any) -> Any:
+    """Like Hydra's, but it names unknown keys and lets our own errors through unwrapped."""
+    target = get_object(node["_target_"])
+    options = {
+        key: instantiate(f"{section}.{key}", value) if isinstance(value, dict) and "_target_" in value else value
+        for key, value in node.items()
+        if key != "_target_"
+    }
+    _check_names(section, target, options)
+    return partial(target, **given)(**options)
+
+
+def _check_names(section: str, target: Callable[..., Any], options: Mapping[str, Any]) -> None:
+    known = [f"{section}.{name}" for name in _parameters(target) - {"self", "manifold", "params"}]
+    for key in options:
+        require_choice("setting", f"{section}.{key}", known)
+
+
+def _parameters(target: Any) -> set[str]:
+    """The names that a target takes, following `**options` to its bases or its `options_type`."""
+    names: set[str] = set()
+    for step in [base.__init__ for base in target.__mro__] if isinstance(target, type) else [target]:
+        parameters = inspect.signature(step).parameters.values()
+        names |= {p.name for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)}
+        if all(p.kind != p.VAR_KEYWORD for p in parameters):
+            break
+    if options_type := getattr(target, "options_type", None):
+        names |= {field.name for field in dataclasses.fields(options_type)}
+    return names

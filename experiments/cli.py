@@ -1,0 +1,14 @@
+"""`rnsde COMMAND ...`, which a user's own `experiments` folder cannot shadow."""
+
+import sys
+from importlib import import_module
+
+COMMANDS = ("run", "describe", "benchmarks")
+
+
+def main() -> None:
+    command = sys.argv.pop(1) if len(sys.argv) > 1 else "--help"
+    if command not in COMMANDS:
+        print(f"Usage: rnsde {{{','.join(COMMANDS)}}} [override ...]. Each takes --help.")
+        sys.exit(command not in ("-h", "--help"))
+    import_module(f"experiments.{command}").main()

@@ -1,0 +1,61 @@
+"""Starting a command under Hydra. It imports nothing heavy, so that `--help` is quick."""
+
+import re
+import sys
+import uuid
+from collections.abc import Callable
+from functools import wraps
+from pathlib import Path
+
+import hydra
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
+
+import rnsde_lightning
+from rnsde_lightning.errors import InputError, NumericalError
+
+# A wheel has the configs inside the package, and a checkout has them beside it.
+_PACKAGE = Path(rnsde_lightning.__file__).parent
+CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
+
+OmegaConf.register_new_resolver("unique", lambda: uuid.uuid4().hex[:6], use_cache=True, replace=True)
+OmegaConf.register_new_resolver("count", lambda items, default: len(items) if items else default, replace=True)
+
+_OVERRIDE = re.compile(r"\+{0,2}(?P<key>[\w.]+)=(?P<value>.*)", re.DOTALL)
+# Keys whose values are users' own text, and the characters in it that Hydra's grammar rejects.
+_TEXT_KEY = re.compile(r".*\.(path|dir|name)|data\.columns\.(lat|lon|time|track)")
+_UNQUOTABLE = re.compile(r"[^A-Za-z0-9_/:.,*+ -]")
+
+
+def normalise(argument: str) -> str:
+    """Makes a plus optional. Groups never need one, and other keys are checked by `experiments.build`."""
+    override = _OVERRIDE.fullmatch(argument)
+    if override is None:
+        return argument
+    key, value = override["key"], override["value"]
+    if _TEXT_KEY.fullmatch(key) and _UNQUOTABLE.search(value) and not re.match(r"""['"]|.*\$\{""", value):
+        value = "'" + re.sub(r"(\\*)('|$)", lambda m: 2 * m[1] + (m[2] and r"\'"), value) + "'"
+    if key.startswith("hydra."):
+        return argument.partition("=")[0] + "=" + value
+    return f"{key}={value}" if (CONF / key).is_dir() else f"++{key}={value}"
+
+
+def launch(command: Callable[[DictConfig], object], *extra_overrides: str) -> None:
+    """Runs the command on the process's arguments. Users' mistakes end it with one message."""
+
+    @wraps(command)
+    def guarded(config: DictConfig) -> None:
+        try:
+            command(config)
+        except MissingMandatoryValue as error:
+            sys.exit(f"Error: give a value with {error.full_key}=...")
+        except (InputError, NumericalError, OmegaConfBaseException, OSError) as error:
+            sys.exit(f"Error: {error}")
+
+    arguments = [normalise(argument) for argument in sys.argv[1:]]
+    # argparse wants the overrides side by side, wherever the user put -m.
+    flags = [argument for argument in arguments if argument in ("-m", "--multirun")]
+    rest = [argument for argument in arguments if argument not in flags]
+    first = next((index for index, item in enumerate(rest) if re.match(r"[^-].*=", item)), 0)
+    sys.argv[1:] = [*flags, *rest[:first], *extra_overrides, *rest[first:]]
+    hydra.main(str(CONF), "config", version_base="1.3")(guarded)()

@@ -1,0 +1,38 @@
+"""Riemannian neural SDEs: stochastic dynamics and densities on manifolds."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+# Names are imported on first use, so that geometry and transport do not wait for Lightning.
+_MODULES = {
+    "errors": ["InputError", "NumericalError"],
+    "manifolds": ["FlatTorus", "Manifold", "ParametricSurface", "RingTorus", "Sphere"],
+    "solvers": ["ChartEuler", "FrameBundle", "GeodesicWalk", "fokker_planck", "simulate"],
+    "transport": ["sinkhorn", "sinkhorn_divergence", "transport_map"],
+    "models": ["KDE", "RNSDE", "load"],
+    "models.rnsde": ["SinkhornSettings"],
+    "tasks": ["fit"],
+}
+_HOMES = {name: module for module, names in _MODULES.items() for name in names}
+
+if TYPE_CHECKING:
+    from rnsde_lightning.errors import *  # noqa: F403
+    from rnsde_lightning.manifolds import *  # noqa: F403
+    from rnsde_lightning.models import *  # noqa: F403
+    from rnsde_lightning.models.rnsde import *  # noqa: F403
+    from rnsde_lightning.solvers import *  # noqa: F403
+    from rnsde_lightning.tasks import *  # noqa: F403
+    from rnsde_lightning.transport import *  # noqa: F403
+else:
+    __all__ = sorted(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    globals()[name] = getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return sorted(_HOMES)

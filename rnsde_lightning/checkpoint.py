@@ -1,0 +1,68 @@
+"""The checkpoint format: plain values and tensors, with classes picked from fixed lists by name."""
+
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from rnsde_lightning.errors import InputError
+from rnsde_lightning.files import replacing
+from rnsde_lightning.manifolds import FlatTorus, Manifold, ParametricSurface, RingTorus, Sphere
+
+FORMAT = "rnsde-lightning"
+FORMAT_VERSION = 1
+
+_MANIFOLDS = {kind.name: kind for kind in (Sphere, FlatTorus, RingTorus, ParametricSurface)}
+
+
+class Checkpoint(NamedTuple):
+    manifold: Manifold
+    #: The model's name, constructor arguments, sizes and scales found from the data, and weights.
+    name: str
+    settings: dict[str, Any]
+    layout: dict[str, Any]
+    state: dict[str, Tensor]
+
+
+def write_checkpoint(path: str | Path, saved: Checkpoint) -> None:
+    contents = {
+        "format": FORMAT,
+        "format_version": FORMAT_VERSION,
+        "manifold": {"name": saved.manifold.name, "settings": _plain(saved.manifold.settings)},
+        "model": _plain({"name": saved.name, "settings": saved.settings, "layout": saved.layout}),
+        "state_dict": {name: tensor.cpu() for name, tensor in saved.state.items()},
+    }
+    with replacing(Path(path).expanduser()) as scratch:
+        torch.save(contents, scratch)
+
+
+def read_checkpoint(path: str | Path) -> Checkpoint:
+    path = Path(path).expanduser()
+    path = path / "model.ckpt" if path.is_dir() else path
+    if not path.is_file():
+        raise InputError(f"There is no checkpoint at {path}. Give the model.ckpt of a run.")
+    foreign = InputError(f"{path} is damaged, or is not a checkpoint of rnsde-lightning.")
+    try:
+        contents = torch.load(path, map_location="cpu", weights_only=True)
+    except Exception as error:
+        raise foreign from error
+    if not isinstance(contents, dict) or contents.get("format") != FORMAT:
+        raise foreign
+    try:
+        if (version := contents["format_version"]) > FORMAT_VERSION:
+            raise InputError(
+                f"{path} has format version {version}, and this release reads up to "
+                f"{FORMAT_VERSION}. Upgrade rnsde-lightning."
+            )
+        manifold = _MANIFOLDS[contents["manifold"]["name"]](**contents["manifold"]["settings"])
+        return Checkpoint(manifold, **contents["model"], state=contents["state_dict"])
+    except (KeyError, TypeError) as error:
+        raise foreign from error
+
+
+def _plain(value: Any) -> Any:
+    """NumPy scalars as Python's own, which `weights_only` loading accepts."""
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    return value.item() if hasattr(value, "item") and not isinstance(value, Tensor) else value

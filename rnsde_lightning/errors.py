@@ -1,0 +1,48 @@
+"""The failures that the commands report as one message, without a traceback."""
+
+import difflib
+import math
+from collections.abc import Iterable
+from numbers import Integral, Real
+
+
+class InputError(ValueError):
+    """A file, setting or argument is wrong. The message names the cause and the remedy."""
+
+
+class NumericalError(RuntimeError):
+    """Training diverged or a solve failed, so there is no result."""
+
+
+def unknown_name(kind: str, name: object, known: Iterable[str]) -> InputError:
+    """The error for a mistyped name, with the nearest valid one."""
+    options = sorted(known)
+    nearest = difflib.get_close_matches(str(name), options, n=1)
+    hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
+    return InputError(f"Unknown {kind} {name!r}.{hint} Choose from: {', '.join(options)}.")
+
+
+def require_choice(kind: str, name: object, known: Iterable[str]) -> None:
+    options = list(known)
+    if name not in options:
+        raise unknown_name(kind, name, options)
+
+
+def require_positive(**values: object) -> None:
+    for name, value in values.items():
+        if not (isinstance(value, Real) and 0 < float(value) < math.inf):
+            raise InputError(f"{name} must be a positive number, but it is {value!r}.")
+
+
+def require_count(minimum: int = 1, /, **values: object) -> None:
+    for name, value in values.items():
+        if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < minimum:
+            raise InputError(
+                f"{name} must be a whole number of at least {minimum}, but it is {value!r}."
+            )
+
+
+def require_share(**values: object) -> None:
+    for name, value in values.items():
+        if not (isinstance(value, Real) and 0 <= float(value) <= 1):
+            raise InputError(f"{name} must be between 0 and 1, but it is {value!r}.")

@@ -1,0 +1,57 @@
+"""Von Mises-Fisher bumps on spheres and on products of circles."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from torch import Generator, Tensor
+from torch.nn.functional import normalize
+
+from rnsde_lightning.tensors import normal, uniform
+
+_CELLS = 8192
+
+
+def log_sphere_volume(dim: int) -> float:
+    return math.log(2) + (dim + 1) / 2 * math.log(math.pi) - math.lgamma((dim + 1) / 2)
+
+
+@dataclass(frozen=True)
+class VonMisesKernel:
+    """The density exp(−|e(x) − e(c)|² / 2h²) / Z(h) around a centre c, with bandwidth h.
+
+    e is `to_spheres`: it maps a point to `factors` unit vectors, side by side, each on a sphere of
+    dimension `dim`. Where e is not an isometry, `log_stretch(x)` is the log of the manifold's
+    volume per unit of the spheres' volume, and the density is divided by that stretch.
+    """
+
+    dim: int
+    factors: int
+    to_spheres: Callable[[Tensor], Tensor]
+    from_spheres: Callable[[Tensor], Tensor]
+    log_stretch: Callable[[Tensor], Tensor | float] = lambda _: 0.0
+
+    def log_normaliser(self, bandwidth: float) -> float:
+        width, log_mass = self._angle_histogram(bandwidth)
+        total = float(log_mass.logsumexp(0)) + math.log(width)
+        return self.factors * (total + log_sphere_volume(self.dim - 1))
+
+    def sample(self, centres: Tensor, bandwidth: float, generator: Generator) -> Tensor:
+        """One point around each of the [n, point_dim] centres."""
+        poles = self.to_spheres(centres.double()).unflatten(-1, (self.factors, -1))
+        width, log_mass = self._angle_histogram(bandwidth)
+        cumulative = log_mass.softmax(0).cumsum(0).to(poles)
+        which, where = uniform((2, *poles.shape[:-1], 1), poles, generator)
+        angle = (torch.searchsorted(cumulative, which) + where) * width
+        noise = normal(poles.shape, poles, generator)
+        heading = normalize(noise - (noise * poles).sum(-1, keepdim=True) * poles, dim=-1)
+        moved = poles * angle.cos() + heading * angle.sin()
+        return self.from_spheres(moved.flatten(-2)).to(centres.dtype)
+
+    def _angle_histogram(self, bandwidth: float) -> tuple[float, Tensor]:
+        """Cell width and unnormalised log density of the angle between a sample and its centre."""
+        width = min(math.pi, 1.6 * bandwidth * (math.sqrt(self.dim) + 7)) / _CELLS
+        angle = (torch.arange(_CELLS, dtype=torch.float64) + 0.5) * width
+        chord = 2 * (angle / 2).sin()
+        return width, (self.dim - 1) * angle.sin().log() - (chord / bandwidth).square() / 2

@@ -1,0 +1,142 @@
+"""The unit sphere."""
+
+import math
+from functools import cached_property
+from typing import Any
+
+import geoopt
+import torch
+from torch import Generator, Tensor
+from torch.linalg import vector_norm
+
+from rnsde_lightning.errors import InputError, require_count
+from rnsde_lightning.manifolds.atlas import Atlas, PolarAtlas
+from rnsde_lightning.manifolds.base import Manifold
+from rnsde_lightning.manifolds.kernel import VonMisesKernel, log_sphere_volume
+from rnsde_lightning.tensors import Array, as_tensor, as_tensors, normal
+
+# Added under square roots, so that derivatives at zero are finite. It is 6 mm on Earth, squared.
+_TINY = 1e-18
+
+
+def _dot(x: Tensor, y: Tensor) -> Tensor:
+    return (x * y).sum(-1, keepdim=True)
+
+
+def _length(v: Tensor) -> Tensor:
+    return (_dot(v, v) + _TINY).sqrt()
+
+
+class Sphere(Manifold, geoopt.Sphere):
+    """The unit sphere of dimension `dim`, as unit vectors of length dim + 1.
+
+    Coordinates are latitude and longitude in degrees when dim is 2, and the unit vector otherwise.
+    geoopt's distance, exp, log and transport are replaced: they lose short distances.
+    """
+
+    name = "Sphere"
+
+    def __init__(self, dim: int = 2) -> None:
+        require_count(dim=dim)
+        super().__init__()
+        self.dim = dim
+        self.point_dim = self.noise_dim = dim + 1
+        self.volume = math.exp(log_sphere_volume(dim))
+        self.mixing_scale = math.sqrt(8 / dim)
+        self.flat_scale = 0.4 / math.sqrt(dim)
+        axes = tuple(f"x{axis + 1}" for axis in range(dim + 1))
+        self.coordinate_names = ("lat", "lon") if dim == 2 else axes
+        self.coordinate_unit = "degrees" if dim == 2 else None
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {"dim": self.dim}
+
+    @cached_property
+    def kernel(self) -> VonMisesKernel:
+        return VonMisesKernel(self.dim, factors=1, to_spheres=self.embed, from_spheres=self.projx)
+
+    @cached_property
+    def atlas(self) -> Atlas | None:
+        return PolarAtlas(self.embed) if self.dim == 2 else None
+
+    def from_coordinates(self, coordinates: Array) -> Tensor:
+        coordinates = self._as_coordinates(coordinates)
+        if self.dim != 2:
+            return self.projx(self.as_points(coordinates))
+        if bad := int((coordinates[..., 0].abs() > 90).sum()):
+            raise InputError(
+                f"{bad} latitudes exceed 90 degrees. The columns must be latitude, then longitude."
+            )
+        lat, lon = coordinates.double().deg2rad().unbind(-1)
+        x = torch.stack([lat.cos() * lon.cos(), lat.cos() * lon.sin(), lat.sin()], -1)
+        return x.to(coordinates.dtype)
+
+    def to_coordinates(self, x: Array) -> Tensor:
+        x = as_tensor(x)
+        if self.dim != 2:
+            return x
+        first, second, up = x.double().unbind(-1)
+        angles = [torch.atan2(up, torch.hypot(first, second)), torch.atan2(second, first)]
+        return torch.stack(angles, -1).rad2deg().to(x.dtype)
+
+    def embed(self, x: Tensor) -> Tensor:
+        return x
+
+    def projx(self, x: Tensor) -> Tensor:
+        return x / vector_norm(x, dim=-1, keepdim=True)
+
+    def proju(self, x: Tensor, u: Tensor) -> Tensor:
+        return torch.addcmul(u, _dot(x, u), x, value=-1)
+
+    def tangent(self, x: Tensor, raw: Tensor) -> Tensor:
+        return self.proju(x, raw)
+
+    def frame(self, x: Tensor) -> Tensor:
+        # The reflection that swaps x with the farther pole carries the other axes to a frame.
+        axes = torch.eye(self.point_dim, dtype=x.dtype, device=x.device)
+        mirror = self.projx(x + axes[-1] * torch.where(x[..., -1:] < 0, -1.0, 1.0))
+        return axes[:-1] - 2 * mirror[..., :-1, None] * mirror[..., None, :]
+
+    def flow(self, x: Tensor, v: Tensor) -> tuple[Tensor, Tensor]:
+        angle = _length(v)
+        cos, sin = angle.cos(), angle.sin()
+        end = self.projx(torch.addcmul(x * cos, v, sin / angle))
+        return end, torch.addcmul(v * cos, x, angle * sin, value=-1)
+
+    def transport(self, x: Tensor, v: Tensor, vectors: Tensor) -> Tensor:
+        x, v = x.unsqueeze(-2), v.unsqueeze(-2)
+        angle = _length(v)
+        heading = v / angle
+        turn = 2 * (angle / 2).sin().square() * heading + angle.sin() * x
+        return vectors - _dot(heading, vectors) * turn
+
+    def transp(self, x: Tensor, y: Tensor, v: Tensor) -> Tensor:
+        return self.transport(x, self.logmap(x, y), v.unsqueeze(-2)).squeeze(-2)
+
+    def logmap(self, x: Array, y: Array) -> Tensor:
+        """The shortest v with exp_x(v) = y. At the antipode, one of them."""
+        x, y = as_tensors(x, y)
+        is_far = _dot(x, y) < 0
+        # Subtracting the nearer of ±x first keeps the digits that give the direction.
+        across = self.proju(x, y - torch.where(is_far, -x, x))
+        sin = _length(across)
+        angle = torch.atan2(sin, _dot(x, y))
+        is_antipode = is_far & (sin < 2 * math.sqrt(_TINY))
+        return angle * torch.where(is_antipode, self.frame(x)[..., 0, :], across / sin)
+
+    def dist(self, x: Array, y: Array, *, keepdim: bool = False) -> Tensor:
+        x, y = as_tensors(x, y)
+        apart = vector_norm(x - y, dim=-1, keepdim=keepdim)
+        return 2 * torch.atan2(apart, vector_norm(x + y, dim=-1, keepdim=keepdim))
+
+    def cost(self, x: Tensor, y: Tensor) -> Tensor:
+        # In float64 one matrix product resolves 30 cm on Earth. The clamp keeps gradients finite.
+        cos = self.projx(x.double()) @ self.projx(y.double()).mT
+        return cos.clamp(-1 + 1e-15, 1 - 1e-15).acos().to(x.dtype).square() / 2
+
+    def _uniform(self, count: int, generator: Generator | None, like: Tensor) -> Tensor:
+        return self.projx(normal((count, self.point_dim), like, generator))
+
+    def _is_off(self, x: Tensor) -> Tensor:
+        return (vector_norm(x, dim=-1) - 1).abs() > 1e-3

@@ -1,0 +1,117 @@
+"""Mixtures of kernels over several bandwidths, weighted to suit held-out points."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from scipy.spatial import KDTree
+from torch import Generator, Tensor, nn
+
+from rnsde_lightning.errors import InputError
+from rnsde_lightning.manifolds import Manifold
+from rnsde_lightning.tensors import seeded, subsample
+
+# Float32 points are good to about 1e-7, and a kernel must be many times wider than that.
+SMALLEST_SCALE = 2e-6
+_BLOCK = 2**19
+_MOST_PAIRS = 4 * 10**7
+
+
+def spread_of(embedded: Tensor) -> float:
+    """Root mean square distance of [n, k] points from their mean."""
+    return max(math.sqrt(embedded.double().var(0, correction=0).sum()), SMALLEST_SCALE)
+
+
+def neighbour_distances(embedded: Tensor, ranks: Sequence[int], queries: Tensor) -> Tensor:
+    """[len(ranks), queries]: how far each query is from its k-th nearest distinct point.
+
+    Ranks count from 0, which for a query that is one of the points is the query itself.
+    """
+    tree = KDTree(embedded.unique(dim=0).cpu().numpy())
+    if tree.n < 2:
+        raise InputError("The training points are all equal, so they have no density.")
+    orders = [min(rank + 1, tree.n) for rank in ranks]
+    # Within a factor of 1.2 is close enough for a bandwidth, and far quicker in many dimensions.
+    distances, _ = tree.query(queries.cpu().numpy(), orders, eps=0.2, workers=torch.get_num_threads())
+    return torch.from_numpy(distances.T).to(embedded)
+
+
+def bandwidth_ladder(embedded: Tensor, floor: float = 0.0) -> list[float]:
+    """Bandwidths about a factor 2 apart, from below the closest neighbours to the data's size."""
+    nearest = neighbour_distances(embedded, [1], subsample(embedded, 2000, seeded(0)))
+    widest = max(spread_of(embedded) / 2, floor, SMALLEST_SCALE)
+    narrowest = min(max(float(nearest.quantile(0.1)) / 2, floor, SMALLEST_SCALE), widest)
+    count = max(9, round(math.log2(widest / narrowest)) + 1)
+    return torch.logspace(math.log10(narrowest), math.log10(widest), count).tolist()
+
+
+def affordable(queries: Tensor, centre_count: int) -> Tensor:
+    """As many of the queries as can be compared with every centre in about a second."""
+    return subsample(queries, max(300, _MOST_PAIRS // centre_count), seeded(0))
+
+
+def log_kernel_means(
+    queries: Tensor, centres: Tensor, bandwidths: Sequence[float | Tensor], dim: int = 0
+) -> Tensor:
+    """[queries, bandwidths]: log mean_j h^−dim exp(−|query − centre_j|² / 2h²).
+
+    A bandwidth h is one number, or a tensor with one for each centre.
+    """
+    centres, results = centres.double(), []
+    for block in queries.double().split(max(1, _BLOCK // len(centres))):
+        squares = torch.cdist(block, centres).float().square_()
+        columns = []
+        for bandwidth in bandwidths:
+            width = torch.as_tensor(bandwidth, dtype=squares.dtype, device=squares.device)
+            bits = torch.addcmul(-dim * width.log2(), squares, -0.5 / math.log(2) / width**2)
+            peak = bits.amax(1, keepdim=True)
+            columns.append(bits.sub_(peak).clamp_min_(-60).exp2_().mean(1).log2_() + peak[:, 0])
+        results.append(torch.stack(columns, 1))
+    return torch.cat(results) * math.log(2)
+
+
+def fit_weights(log_components: Tensor) -> Tensor:
+    """Mixture weights [k] for log densities [n, k], by EM. A weak prior keeps each above zero."""
+    count, components = log_components.shape
+    likelihoods = log_components.double().softmax(1)
+    weights = likelihoods.new_full((components,), 1 / components)
+    for _ in range(200):
+        assigned = weights * (likelihoods.T @ (1 / (likelihoods @ weights)))
+        weights = (assigned + 1 / components) / (count + 1)
+    return weights.to(log_components.dtype)
+
+
+class KernelMixture(nn.Module):
+    """Von Mises-Fisher kernels on each centre at several bandwidths, and a uniform part, last."""
+
+    centres: Tensor
+    weights: Tensor
+
+    def __init__(self, manifold: Manifold, centres: Tensor, bandwidths: Sequence[float]) -> None:
+        super().__init__()
+        self.manifold, self.bandwidths = manifold, list(bandwidths)
+        self.register_buffer("centres", centres)
+        self.register_buffer("weights", centres.new_ones(len(bandwidths) + 1).softmax(0))
+
+    def fit(self, held_out: Tensor) -> None:
+        self.weights = fit_weights(self._log_components(affordable(held_out, len(self.centres))))
+
+    def log_prob(self, x: Tensor) -> Tensor:
+        return (self._log_components(x) + self.weights.log()).logsumexp(1)
+
+    def sample(self, count: int, generator: Generator) -> Tensor:
+        x = self.manifold.uniform(count, generator)
+        component = self.weights.multinomial(count, replacement=True, generator=generator)
+        chosen = torch.randint(len(self.centres), (count,), generator=generator, device=x.device)
+        for index, bandwidth in enumerate(self.bandwidths):
+            rows = component == index
+            x[rows] = self.manifold.kernel.sample(self.centres[chosen[rows]], bandwidth, generator)
+        return x
+
+    def _log_components(self, x: Tensor) -> Tensor:
+        kernel = self.manifold.kernel
+        queries, centres = (kernel.to_spheres(points.double()) for points in (x, self.centres))
+        means = log_kernel_means(queries, centres, self.bandwidths)
+        normalisers = means.new_tensor([kernel.log_normaliser(h) for h in self.bandwidths])
+        bumps = means - normalisers - kernel.log_stretch(x.unsqueeze(1))
+        return torch.cat([bumps, bumps.new_full((len(x), 1), -math.log(self.manifold.volume))], 1)

@@ -1,0 +1,1 @@
+"""The models that the Riemannian neural SDE is compared with."""

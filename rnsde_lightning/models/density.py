@@ -1,0 +1,98 @@
+"""Models of a law on the manifold, at one time or over a span of time."""
+
+from abc import abstractmethod
+from datetime import datetime
+from typing import ClassVar
+
+import pandas as pd
+import torch
+from torch import Generator, Tensor
+
+from rnsde_lightning.errors import InputError, NumericalError, require_count
+from rnsde_lightning.models.base import Model
+from rnsde_lightning.solvers.fokker_planck import DEFAULT_CELLS, GridDensity
+from rnsde_lightning.tensors import Array, seeded
+
+#: A number in the data's unit of time, or a date.
+Time = float | str | datetime | None
+
+DEFAULT_PATHS = 64
+_SAMPLES_AT_ONCE = 2048
+
+
+class DensityModel(Model):
+    """Densities are with respect to Riemannian volume. The layout holds `times` and `dated`."""
+
+    #: Whether `log_prob` is exact. If not, its exponential is an unbiased estimate.
+    is_exact: ClassVar[bool]
+
+    @property
+    def times(self) -> list[float]:
+        """The times of the training snapshots. Dates are seconds since 1970."""
+        return self.layout["times"]
+
+    @torch.no_grad()
+    def sample(self, count: int, seed: int | None = None, *, time: Time = None) -> Tensor:
+        """[count, point_dim] points of the law at `time`, by default the last."""
+        require_count(0, count=count)
+        moment, generator = self.moment(time), seeded(seed, device=self.device)
+        points = torch.empty(count, self.manifold.point_dim, device=self.device)
+        for block in points.split(_SAMPLES_AT_ONCE) if count else ():
+            block.copy_(self._sample(len(block), moment, generator))
+        if not points.isfinite().all():
+            raise NumericalError("The model has diverged: its samples are not finite.")
+        return points
+
+    @torch.no_grad()
+    def log_prob(
+        self, x: Array, *, time: Time = None, paths: int = DEFAULT_PATHS, seed: int | None = 0
+    ) -> Tensor:
+        """The log density of `sample` at x: [..., point_dim] to [...].
+
+        An SDE estimates it from `paths` backward paths for each point. More paths make it tighter.
+        """
+        require_count(paths=paths)
+        x = self.manifold.as_points(x)
+        if x.numel() == 0:
+            return x.new_empty(x.shape[:-1])
+        rows = self.manifold.projx(x.reshape(-1, x.shape[-1])).to(self.device, torch.float32)
+        result = self._log_prob(rows, self.moment(time), paths, seeded(seed, device=self.device))
+        if not (result < torch.inf).all():
+            raise NumericalError("The model has diverged: its density is not a number.")
+        return result.view(x.shape[:-1]).to(x)
+
+    def moment(self, time: Time) -> float:
+        """`time` as a number within the span of the training snapshots."""
+        first, last = self.times[0], self.times[-1]
+        if time is None:
+            return last
+        if first == last:
+            raise InputError("This model was fitted to one population, so it takes no time.")
+        is_date = self.layout["dated"] and not isinstance(time, int | float)
+        try:
+            moment = pd.Timestamp(time).timestamp() if is_date else float(time)  # type: ignore[arg-type]
+        except (TypeError, ValueError) as error:
+            raise InputError(f"Cannot read {time!r} as a time of this model: {error}") from error
+        if not first <= moment <= last:
+            span = " to ".join(self.show_time(end) for end in (first, last))
+            raise InputError(f"time={time} is outside the span of the training data, {span}.")
+        return moment
+
+    def show_time(self, moment: float) -> str:
+        if self.layout["dated"]:
+            return pd.Timestamp(moment, unit="s").isoformat(" ", "seconds").removesuffix(" 00:00:00")
+        return f"{moment:g}"
+
+    def fokker_planck(self, cells: int = DEFAULT_CELLS) -> GridDensity | None:
+        """The density (10) of the model's SDE over time, if it has one and the manifold a grid."""
+        return None
+
+    def paths(self, count: int, seed: int | None = None) -> Tensor | None:
+        """[steps + 1, count, point_dim] paths of the model's SDE, if it has one."""
+        return None
+
+    @abstractmethod
+    def _sample(self, count: int, moment: float, generator: Generator) -> Tensor: ...
+
+    @abstractmethod
+    def _log_prob(self, x: Tensor, moment: float, paths: int, generator: Generator) -> Tensor: ...

@@ -1,0 +1,52 @@
+"""The data under Brownian motion, at any noise scale, for the cost of one geodesic step."""
+
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Generator, Tensor
+
+from rnsde_lightning.manifolds import Manifold
+from rnsde_lightning.tensors import normal
+
+_BANK_SIZE = 16_384
+_MOST_LEVELS = 200
+
+
+class Noised(NamedTuple):
+    point: Tensor
+    #: A tangent vector whose mean, given the point, is the score ∇ log p there.
+    score: Tensor
+    #: The variance of the last step, [n, 1]. The noise in `score` has the inverse variance.
+    variance: Tensor
+
+
+class Heat:
+    """Brownian motion started at the data.
+
+    One Gaussian step stands for Brownian motion only while the manifold looks flat. So a bank holds
+    the data walked on in such steps, and larger noise scales take their last step from the bank.
+    """
+
+    def __init__(self, manifold: Manifold, points: Tensor, generator: Generator) -> None:
+        self.manifold = manifold
+        widest = manifold.mixing_scale**2
+        self.level_variance = min(max(manifold.flat_scale**2, widest / _MOST_LEVELS), widest)
+        rows = torch.randperm(max(_BANK_SIZE, len(points)), generator=generator, device=points.device)
+        levels = [points[rows[:_BANK_SIZE] % len(points)]]
+        for _ in range(math.ceil(widest / self.level_variance) - 1):
+            variance = points.new_tensor(self.level_variance)
+            levels.append(self._step(levels[-1], variance, generator).point)
+        self.bank = torch.stack(levels)
+
+    def __call__(self, x: Tensor, variance: Tensor, generator: Generator) -> Noised:
+        """Data points [n, point_dim] after Brownian motion of the given variance [n, 1]."""
+        level = (variance / self.level_variance - 0.5).long().clamp_max(len(self.bank) - 1)
+        rows = torch.randint(_BANK_SIZE, (len(x),), generator=generator, device=x.device)
+        start = torch.where(level > 0, self.bank[level[:, 0], rows], x)
+        return self._step(start, variance - level * self.level_variance, generator)
+
+    def _step(self, x: Tensor, variance: Tensor, generator: Generator) -> Noised:
+        noise = normal((len(x), self.manifold.noise_dim), x, generator)
+        end, arrival = self.manifold.flow(x, variance.sqrt() * self.manifold.tangent(x, noise))
+        return Noised(end, -arrival / variance, variance)

@@ -1,0 +1,65 @@
+"""The Markov-diffusive Kantorovich loss."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch import Generator, Tensor
+
+from rnsde_lightning.models.rnsde.settings import SinkhornSettings
+from rnsde_lightning.solvers import Solver, Step, walk
+from rnsde_lightning.transport import Transport
+from rnsde_lightning.transport.divergence import Divergence
+
+
+class Target(NamedTuple):
+    """Points [m, point_dim] that the paths should match after `step` steps."""
+
+    step: int
+    points: Tensor
+    #: Their mean squared spread: the unit of both ε and the loss.
+    unit: float
+
+
+@dataclass(frozen=True)
+class KantorovichLoss:
+    """The mean over times of the entropic transport cost between paths and targets: (3), (36), (63).
+
+    The `pathwise` gradient differentiates the whole walk. The `generator` gradient is (43),
+    E Σ h ∂_θ L_θ A(X_s), over the steps since the previous target. There h L_θ A(x) is the mean
+    change of A over one step from x, so each step is differentiated alone: no backpropagation
+    through time, and no second derivative of the potential A.
+    """
+
+    solver: Solver
+    sinkhorn: SinkhornSettings
+    gradient: str = "pathwise"
+
+    def __call__(
+        self, x: Tensor, steps: Sequence[Step], targets: Sequence[Target], generator: Generator
+    ) -> dict[str, Tensor]:
+        """Walks from x. `targets` are in order of time. Also gives the share of `stopped` paths."""
+        is_local = self.gradient == "generator"
+        states = list(walk(self.solver, x, steps[: targets[-1].step], generator, detach=is_local))
+        terms, previous = [], 0
+        for target in targets:
+            end = states[target.step].point
+            value, witness = self._divergence(end.detach() if is_local else end, target)
+            if is_local:
+                window = torch.cat([state.point for state in states[previous + 1 : target.step + 1]])
+                change = witness(window).sum() / len(x)
+                value = value + (change - change.detach())
+            terms.append(value / target.unit)
+            previous = target.step
+        results = {"kantorovich": torch.stack(terms).mean()}
+        if (stopped := states[-1].stopped) is not None:
+            results["stopped"] = stopped.float().mean()
+        return results
+
+    def _divergence(self, x: Tensor, target: Target) -> Divergence:
+        settings, y = self.sinkhorn, target.points
+        limits = settings.epsilon * target.unit, settings.tolerance, settings.max_iterations
+        a, b = (cloud.new_full((len(cloud),), 1 / len(cloud)) for cloud in (x, y))
+        transport = Transport(self.solver.manifold, *limits, strict=False)
+        return transport.divergence(x, y, a, b, settings.debias)

@@ -1,0 +1,193 @@
+"""The Riemannian neural SDE as a model of densities and snapshots."""
+
+import math
+from collections import deque
+from dataclasses import asdict, fields, replace
+from functools import partial
+from typing import Any, Self
+
+import torch
+from torch import Generator, Tensor, nn
+
+from rnsde_lightning.errors import require_choice
+from rnsde_lightning.manifolds import Manifold
+from rnsde_lightning.mixtures import neighbour_distances, spread_of
+from rnsde_lightning.models.base import Progress
+from rnsde_lightning.models.density import DensityModel
+from rnsde_lightning.models.rnsde.denoising import DenoisingLoss
+from rnsde_lightning.models.rnsde.evolution import FINEST_SHARE, Evolution
+from rnsde_lightning.models.rnsde.generation import Generation
+from rnsde_lightning.models.rnsde.heat import Heat
+from rnsde_lightning.models.rnsde.kantorovich import KantorovichLoss
+from rnsde_lightning.models.rnsde.objective import Objective
+from rnsde_lightning.models.rnsde.settings import RNSDESettings, SinkhornSettings
+from rnsde_lightning.models.rnsde.smoothing import Smoothing
+from rnsde_lightning.models.rnsde.strays import Strays
+from rnsde_lightning.nets import DriftNetwork, IntervalNetworks
+from rnsde_lightning.populations import Batch, Populations
+from rnsde_lightning.solvers import (
+    SOLVERS,
+    FiniteVolumes,
+    GridDensity,
+    PathDensity,
+    SolverChoice,
+    Step,
+    even_steps,
+    has_grid,
+    make_solver,
+    walk,
+)
+from rnsde_lightning.solvers.fokker_planck import DEFAULT_CELLS
+from rnsde_lightning.tensors import seeded, subsample
+
+_INTERVALS = 8
+_STEPS_FROM_SCRATCH = 8
+_GRID_STEPS_PER_FOLD = 12
+
+
+class RNSDE(DensityModel):
+    """dX = W(t, X) dt + β(t) dB from the uniform law to the data, and on through its snapshots.
+
+    The keyword arguments are the fields of `RNSDESettings`.
+    """
+
+    name = "rnsde"
+    is_exact = False
+    options_type = RNSDESettings
+
+    def __init__(
+        self,
+        manifold: Manifold,
+        solver: SolverChoice = "geodesic_walk",
+        sinkhorn: SinkhornSettings | None = None,
+        **options: Any,
+    ) -> None:
+        super().__init__(manifold)
+        for name in options:
+            require_choice("model setting", name, (field.name for field in fields(RNSDESettings)))
+        self.options = RNSDESettings(**options)
+        self.solver = make_solver(solver, manifold)
+        self.sinkhorn = sinkhorn or SinkhornSettings()
+        self.objective: Objective | None = None
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        solver = {"name": self.solver.name, **self.solver.settings}
+        return {"solver": solver, "sinkhorn": asdict(self.sinkhorn), **asdict(self.options)}
+
+    @classmethod
+    def from_settings(cls, manifold: Manifold, settings: dict[str, Any]) -> Self:
+        options, solver = dict(settings), dict(settings["solver"])
+        options["solver"] = SOLVERS[solver.pop("name")](manifold, **solver)
+        options["sinkhorn"] = SinkhornSettings(**options["sinkhorn"])
+        return cls(manifold, **options)
+
+    @property
+    def default_steps(self) -> int:
+        simulates_throughout = self.options.warm_start == 0 or self.evolution is not None
+        return 2000 if simulates_throughout else 5000
+
+    def prepare(self, train: Populations, val: Populations, generator: Generator) -> None:
+        first, held_out = train.points[0], val.points[0]
+        smoothing = Smoothing.fit(self.manifold, first, held_out, self.options.min_scale)
+        embedded = [self.manifold.embed(cloud) for cloud in train.points]
+        self.build(
+            {
+                "times": list(train.times),
+                "dated": train.dated,
+                "first": _extent(embedded[0]),
+                "all": _extent(torch.cat(embedded)),
+                **self._choose_scales(embedded[0], smoothing),
+            }
+        )
+        heat = Heat(self.manifold, first, generator)
+        strays = Strays.around(self.manifold, first, self.generation, smoothing.quantile(0.99), generator)
+        self.objective = Objective(
+            self.options,
+            DenoisingLoss(self.generation, heat, smoothing, strays, held_out),
+            KantorovichLoss(self.solver, self.sinkhorn, self.options.gradient),
+            self._generation_steps(),
+            self.evolution,
+            [spread_of(cloud) for cloud in embedded],
+        )
+
+    def build(self, layout: dict[str, Any]) -> None:
+        self.layout = layout
+        drift = self._drift_network(**layout["first"], finest=layout["finest"], conditions=1)
+        self.generation = Generation(drift, layout["widest"], layout["narrowest"])
+        self.evolution: Evolution | None = None
+        if len(self.times) > 1:
+            spread = layout["all"]["spread"]
+            drift = self._drift_network(**layout["all"], finest=FINEST_SHARE * spread / 2)
+            self.evolution = Evolution(drift, self.times, spread)
+        self.to(self.device)
+
+    def loss(self, batch: Batch, progress: Progress, generator: Generator) -> dict[str, Tensor]:
+        assert self.objective is not None, "call prepare first"
+        return self.objective(batch, progress, generator)
+
+    def steps(self, until: float = math.inf) -> list[Step]:
+        """The sampler's steps, from the uniform law up to a time of the data."""
+        return self._generation_steps() + (self.evolution.steps(until) if self.evolution else [])
+
+    def fokker_planck(self, cells: int = DEFAULT_CELLS) -> GridDensity | None:
+        """On the SDE's time from 0 to 1, or for snapshots on the data's time.
+
+        Once the noise is finer than the cells, the density on the grid is held as it is.
+        """
+        if not has_grid(self.manifold):
+            return None
+        grid, like = FiniteVolumes(self.manifold, cells), self.generation.smoothing
+        resolved = self.generation.time_of(min(grid.spacing / 2, self.generation.widest / 2))
+        count = math.ceil(_GRID_STEPS_PER_FOLD * self.generation.log_range * resolved)
+        solution = grid.solve(even_steps(self.generation, 0.0, resolved, count), like=like)
+        if self.evolution is not None:
+            steps = [part for step in self.evolution.steps() for part in even_steps(*step, 3)]
+            return grid.solve(steps, solution.densities[-1], like)
+        if resolved == 1:
+            return solution
+        densities = torch.cat([solution.densities, solution.densities[-1:]])
+        return replace(solution, times=[*solution.times, 1.0], densities=densities)
+
+    @torch.no_grad()
+    def paths(self, count: int, seed: int | None = None) -> Tensor:
+        generator = seeded(seed, device=self.device)
+        start = self.manifold.uniform(count, generator, torch.float32)
+        return torch.stack([state.point for state in walk(self.solver, start, self.steps(), generator)])
+
+    def _sample(self, count: int, moment: float, generator: Generator) -> Tensor:
+        start = self.manifold.uniform(count, generator, torch.float32)
+        return deque(walk(self.solver, start, self.steps(moment), generator), 1)[0].point
+
+    def _log_prob(self, x: Tensor, moment: float, paths: int, generator: Generator) -> Tensor:
+        return PathDensity(self.solver, self.steps(moment), generator).log_prob(x, paths)
+
+    def _generation_steps(self) -> list[Step]:
+        return even_steps(self.generation, 0.0, 1.0, self.layout["steps"])
+
+    def _choose_scales(self, embedded: Tensor, smoothing: Smoothing) -> dict[str, float]:
+        """The range of the noise, the finest detail of the drift, and the number of steps."""
+        # In more dimensions a kernel must span wider gaps than a network, and fine features
+        # only serve to memorise.
+        excess = max(1.0, self.manifold.dim / 2)
+        narrowest = smoothing.quantile(0.05) / excess
+        nearest = neighbour_distances(embedded, [1], subsample(embedded, 2000, seeded(0)))
+        finest = max(float(nearest.quantile(0.25)) * excess, narrowest)
+        if self.options.warm_start == 0:
+            # Transport alone cannot see detail much finer than √ε.
+            finest = narrowest = max(narrowest, math.sqrt(self.sinkhorn.epsilon) * spread_of(embedded) / 2)
+        widest = self.manifold.mixing_scale
+        narrowest = min(max(narrowest, self.options.min_scale), widest / 10)
+        steps = min(128, max(32, round(4.4 * excess * math.log(widest / narrowest))))
+        steps = self.options.steps or (steps if self.options.warm_start else _STEPS_FROM_SCRATCH)
+        return {"widest": widest, "narrowest": narrowest, "finest": finest, "steps": steps}
+
+    def _drift_network(self, **scales: Any) -> nn.Module:
+        sizes = ("width", "depth", "features", "mixed_precision")
+        options = {size: getattr(self.options, size) for size in sizes}
+        make = partial(DriftNetwork, self.manifold, **scales, **options)
+        return make() if self.options.drift == "shared" else IntervalNetworks(make, _INTERVALS)
+
+
+def _extent(embedded: Tensor) -> dict[str, Any]:
+    return {"centre": embedded.double().mean(0).tolist(), "spread": spread_of(embedded)}

@@ -1,0 +1,63 @@
+"""What a user can set."""
+
+from dataclasses import dataclass
+
+from rnsde_lightning.errors import (
+    InputError,
+    require_choice,
+    require_count,
+    require_positive,
+    require_share,
+)
+
+
+@dataclass(frozen=True)
+class SinkhornSettings:
+    """The transport problems inside the Kantorovich loss."""
+
+    #: ε, as a share of the mean squared spread of the points to be matched.
+    epsilon: float = 0.01
+    tolerance: float = 0.02
+    max_iterations: int = 100
+    #: The debiased divergence, or the paper's plain dual, which shrinks the spread.
+    debias: bool = True
+    #: Paths and data points in each problem.
+    batch_size: int = 256
+
+    def __post_init__(self) -> None:
+        require_positive(**{"sinkhorn.epsilon": self.epsilon, "sinkhorn.tolerance": self.tolerance})
+        require_count(**{"sinkhorn.max_iterations": self.max_iterations})
+        require_count(2, **{"sinkhorn.batch_size": self.batch_size})
+
+
+@dataclass(frozen=True)
+class RNSDESettings:
+    #: Solver steps from the uniform law to the data. By default 32 to 128, to suit the data.
+    steps: int | None = None
+    #: The share of the budget before the Kantorovich loss begins. At 0 there is no denoising at all.
+    warm_start: float = 0.8
+    #: `pathwise`, or the paper's `generator` form (43).
+    gradient: str = "pathwise"
+    #: The weight of the Kantorovich loss beside the denoising loss.
+    kantorovich_weight: float = 1.0
+    #: `shared` over time, or one network `per_interval`.
+    drift: str = "shared"
+    width: int = 256
+    depth: int = 3
+    features: int = 256
+    #: The noise never falls below this length.
+    min_scale: float = 0.0
+    #: Hidden layers in bfloat16, on hardware that has it.
+    mixed_precision: bool = True
+
+    def __post_init__(self) -> None:
+        sizes = ["width", "depth", "features"] + ["steps"] * (self.steps is not None)
+        require_count(**{f"model.{size}": getattr(self, size) for size in sizes})
+        require_share(**{"model.warm_start": self.warm_start})
+        require_positive(**{"model.kantorovich_weight": self.kantorovich_weight})
+        if self.min_scale != 0:
+            require_positive(**{"model.min_scale": self.min_scale})
+        require_choice("model.gradient", self.gradient, ("pathwise", "generator"))
+        require_choice("model.drift", self.drift, ("shared", "per_interval"))
+        if not isinstance(self.mixed_precision, bool):
+            raise InputError("model.mixed_precision must be true or false.")

@@ -1,0 +1,60 @@
+"""The drift far from all the data."""
+
+import math
+from dataclasses import dataclass
+from typing import Self
+
+import torch
+from torch import Generator, Tensor
+
+from rnsde_lightning.manifolds import Manifold
+from rnsde_lightning.mixtures import neighbour_distances
+from rnsde_lightning.models.rnsde.generation import Generation
+from rnsde_lightning.tensors import normal, uniform
+
+_POOL = 4096
+# In standard deviations past the noise's typical reach: where noised data runs out, and where the
+# drift lets go.
+_RARE = 3.0
+_BEYOND = 10.0
+
+
+@dataclass(frozen=True)
+class Strays:
+    """Examples where noised data never goes.
+
+    Left to extrapolate, the drift pulls to the data from any distance, and one outlier in a test set
+    costs thousands of nats. These examples teach what a uniform part of vanishing weight would: a
+    pull out to many standard deviations, and none beyond. An outlier then costs tens of nats.
+    """
+
+    points: Tensor
+    #: Tangent vectors that lead back to the data.
+    returns: Tensor
+    #: When the noise has fallen so low that each point is rare, and that it is beyond reach: [n, 2].
+    times: Tensor
+
+    @classmethod
+    def around(
+        cls, manifold: Manifold, data: Tensor, sde: Generation, smoothing: float, generator: Generator
+    ) -> Self:
+        """At all distances from `data`, which training smooths by up to `smoothing`."""
+        x = data[torch.randint(len(data), (_POOL,), generator=generator, device=data.device)]
+        lengths = smoothing * (sde.widest / smoothing) ** uniform((_POOL, 1), x, generator)
+        noise = normal((_POOL, manifold.noise_dim), x, generator)
+        x, arrival = manifold.flow(x, lengths * manifold.tangent(x, noise))
+        gaps = neighbour_distances(manifold.embed(data), [0], manifold.embed(x))[0]
+        lengths = manifold.inner(x, arrival).sqrt()
+        reaches = gaps[:, None] / (math.sqrt(manifold.dim) + x.new_tensor([_RARE, _BEYOND]))
+        # The way back must lead to about the nearest data, and the smoothing must not reach here.
+        is_kept = (lengths < 1.5 * gaps) & (reaches[:, 0] > 2 * max(smoothing, sde.narrowest))
+        times = ((sde.widest / reaches).log() / sde.log_range).clamp(0, 1)
+        return cls(x[is_kept], -arrival[is_kept], times[is_kept])
+
+    def draw(self, count: int, generator: Generator) -> tuple[Tensor, Tensor, Tensor]:
+        """Points, times [count, 1], and σ² times the score: half within reach and half beyond."""
+        rows = torch.randint(len(self.points), (count,), generator=generator, device=self.points.device)
+        rare, beyond = self.times[rows].split(1, -1)
+        share = 2 * uniform((count, 1), rare, generator) - 1
+        time = beyond + share * torch.where(share < 0, beyond - rare, share * (1 - beyond))
+        return self.points[rows], time, self.returns[rows] * (share < 0)

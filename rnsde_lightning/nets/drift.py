@@ -1,0 +1,94 @@
+"""Networks for the drift."""
+
+from collections.abc import Callable
+from functools import cache
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import silu
+
+from rnsde_lightning.manifolds import Manifold
+from rnsde_lightning.nets.features import FourierFeatures, TimeFeatures
+
+_TIME_FEATURES = 8
+
+
+@cache
+def has_fast_bfloat16(device: torch.device) -> bool:
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device)[0] >= 8
+    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+
+
+class DriftNetwork(nn.Module):
+    """A time-dependent vector field of size about 1: a residual MLP whose output is made tangent.
+
+    Args:
+        centre: The mean of the embedded data.
+        spread: Its root mean square distance from the centre.
+        finest: The smallest length that the field must resolve.
+        mixed_precision: Run the hidden layers in bfloat16, on hardware that has it.
+        conditions: How many further inputs `forward` takes.
+    """
+
+    centre: Tensor
+
+    def __init__(
+        self,
+        manifold: Manifold,
+        centre: list[float],
+        spread: float,
+        finest: float,
+        width: int,
+        depth: int,
+        features: int,
+        mixed_precision: bool,
+        conditions: int = 0,
+    ) -> None:
+        super().__init__()
+        self.manifold, self.spread, self.mixed_precision = manifold, spread, mixed_precision
+        self.register_buffer("centre", torch.tensor(centre), persistent=False)
+        self.space = FourierFeatures(len(centre), features, 1 / spread, 1 / min(finest, spread))
+        self.time = TimeFeatures(_TIME_FEATURES)
+        self.from_space = nn.Linear(features, width, bias=False)
+        self.from_context = nn.Linear(len(centre) + _TIME_FEATURES + conditions, width)
+        self.hidden = nn.ModuleList(nn.Linear(width, width) for _ in range(depth - 1))
+        self.gain = nn.Linear(_TIME_FEATURES + conditions, width)
+        self.output = nn.Linear(width, manifold.noise_dim)
+        for zeros in (self.gain.weight, self.output.weight, self.output.bias):
+            nn.init.zeros_(zeros)
+        nn.init.ones_(self.gain.bias)
+
+    def forward(self, x: Tensor, time: Tensor, blur: Tensor, *conditions: Tensor) -> Tensor:
+        """Points [n, point_dim] to tangent vectors. The other inputs are all [1, 1] or all [n, 1]."""
+        embedded = self.manifold.embed(x) - self.centre
+        features = self.space(embedded, blur)
+        position = embedded * (blur.square() + self.spread**2 / embedded.shape[-1]).rsqrt()
+        timing = torch.cat([self.time(time), *conditions], -1)
+        context = torch.cat([position, timing.expand(len(x), -1)], -1)
+        is_mixed = self.mixed_precision and has_fast_bfloat16(x.device)
+        with torch.autocast(x.device.type, torch.bfloat16, enabled=is_mixed):
+            hidden = self.from_space(features) + self.from_context(context)
+            for layer in self.hidden:
+                hidden = hidden + layer(silu(hidden))
+            raw = self.output(silu(hidden) * self.gain(timing))
+        return self.manifold.tangent(x, raw.to(x.dtype))
+
+
+class IntervalNetworks(nn.Module):
+    """One network for each of `count` equal intervals of time (Park, Lee and Kwon, ICLR 2022)."""
+
+    def __init__(self, make_network: Callable[[], DriftNetwork], count: int) -> None:
+        super().__init__()
+        self.networks = nn.ModuleList(make_network() for _ in range(count))
+
+    def forward(self, x: Tensor, time: Tensor, *others: Tensor) -> Tensor:
+        interval = (time[:, 0] * len(self.networks)).long().clamp_max(len(self.networks) - 1)
+        if len(interval) == 1:
+            return self.networks[int(interval)](x, time, *others)
+        field = torch.zeros_like(x)
+        for index, network in enumerate(self.networks):
+            rows = interval == index
+            inputs = (part[rows] for part in (x, time, *others))
+            field[rows] = network(*inputs)
+        return field

@@ -1,0 +1,89 @@
+"""Which figures a run gets."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import torch
+from matplotlib.figure import Figure
+from torch import Tensor
+
+from rnsde_lightning.manifolds.surface import Surface
+from rnsde_lightning.models import DensityModel
+from rnsde_lightning.plots.curves import curves_figure
+from rnsde_lightning.plots.density import density_figure, pairs_figure, paths_figure, samples_figure
+from rnsde_lightning.plots.evolution import EvolutionPlot
+from rnsde_lightning.plots.surface import surface_figure
+from rnsde_lightning.plots.views import CoordinateView, View
+from rnsde_lightning.plots.world import WorldView
+from rnsde_lightning.populations import Split
+from rnsde_lightning.tensors import seeded, subsample
+
+_DENSITY_SAMPLES = 50_000
+_SCATTER_POINTS = 4000
+_PATHS = 16
+_MOST_PANELS = 6
+# A Fokker-Planck grid says nothing on a map narrower than this, in radians.
+_NARROWEST_GRID_VIEW = 0.8
+
+
+def draw_figures(
+    folder: Path, model: DensityModel, split: Split, history: pd.DataFrame, labels: Sequence[str], is_earth: bool
+) -> list[Path]:
+    """Writes the figures that suit the manifold and the model, and returns their paths."""
+    folder.mkdir(parents=True, exist_ok=True)
+    manifold, pooled = model.manifold, _few(torch.cat(split.train.points))
+    is_map = manifold.coordinate_unit == "degrees"
+    view = WorldView(manifold, pooled, is_earth) if is_map else CoordinateView(manifold, labels)
+    figures = dict(_law_figures(view, model, split))
+    if len(history):
+        figures["learning_curves"] = curves_figure(history)
+    if len(labels) > 1 and (paths := model.paths(_PATHS, seed=0)) is not None:
+        figures["paths"] = paths_figure(view, paths, pooled)
+
+    written = []
+    is_narrow = is_map and view.extent[1] - view.extent[0] < _NARROWEST_GRID_VIEW
+    if not (is_narrow and len(model.times) > 1) and (solution := model.fokker_planck()):
+        wide = WorldView(manifold, None, is_earth) if is_narrow else view
+        evolution = EvolutionPlot(wide, solution, model.show_time)
+        figures["fokker_planck"] = evolution.figure()
+        written.append(folder / "fokker_planck.gif")
+        evolution.animate(written[0])
+    for name, figure in figures.items():
+        written.append(folder / f"{name}.png")
+        figure.savefig(written[-1], dpi=110)
+    return written
+
+
+def _few(points: Tensor) -> Tensor:
+    return subsample(points, _SCATTER_POINTS, seeded(0))
+
+
+def _law_figures(view: View, model: DensityModel, split: Split) -> Iterator[tuple[str, Figure]]:
+    manifold, last = model.manifold, _few(split.train.points[-1])
+    samples = model.sample(_DENSITY_SAMPLES if manifold.dim == 2 else len(last), seed=0)
+    matched = samples[: len(last)]
+    if manifold.dim == 2:
+        yield "density", density_figure(view, samples, split.test.points[-1][:1000])
+    elif isinstance(view, CoordinateView):
+        yield "pairs", pairs_figure(view, last, matched)
+    if isinstance(manifold, Surface):
+        yield "surface", surface_figure(manifold, last, matched)
+    if len(model.times) > 1 and len(manifold.coordinate_names) > 1:
+        yield "samples", _snapshots_figure(view, model, split)
+    elif len(manifold.coordinate_names) > 1:
+        yield "samples", samples_figure(view, [last], [matched], [""])
+
+
+def _snapshots_figure(view: View, model: DensityModel, split: Split) -> Figure:
+    snapshots = {
+        time: (_few(cloud), f", t = {model.show_time(time)}{note}")
+        for part, note in ((split.train, ""), (split.held_out, " (held out)"))
+        for time, cloud in zip(part.times, part.points, strict=True)
+    }
+    spaced = np.unique(np.linspace(0, len(snapshots) - 1, _MOST_PANELS).round().astype(int))
+    times = [sorted(snapshots)[index] for index in spaced]
+    data, captions = zip(*(snapshots[time] for time in times), strict=True)
+    samples = [model.sample(len(cloud), seed=0, time=time) for time, cloud in zip(times, data, strict=True)]
+    return samples_figure(view, data, samples, captions)

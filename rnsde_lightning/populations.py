@@ -1,0 +1,112 @@
+"""Points observed at one or more times, and splits of them that do not leak."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
+
+import numpy as np
+import torch
+from torch import Generator, Tensor
+
+from rnsde_lightning.errors import InputError
+from rnsde_lightning.manifolds import Manifold
+
+FEWEST_GROUPS = 10
+MOST_SNAPSHOTS = 200
+
+
+class Batch(NamedTuple):
+    #: [snapshots, batch, point_dim].
+    points: Tensor
+    #: Where each point stands in its population, [snapshots, batch].
+    rows: Tensor
+
+
+@dataclass(frozen=True)
+class Populations:
+    """Unpaired clouds [n_k, point_dim] at increasing times. A density is one cloud at time 0."""
+
+    times: tuple[float, ...]
+    points: tuple[Tensor, ...]
+    #: Whether the times are dates, as seconds since 1970.
+    dated: bool = False
+
+    def __len__(self) -> int:
+        return sum(map(len, self.points))
+
+    def to(self, device: torch.device) -> Self:
+        return replace(self, points=tuple(cloud.to(device) for cloud in self.points))
+
+    def draw(self, size: int, generator: Generator) -> Batch:
+        rows = [torch.randint(len(cloud), (size,), generator=generator) for cloud in self.points]
+        points = [cloud[chosen] for cloud, chosen in zip(self.points, rows, strict=True)]
+        return Batch(torch.stack(points), torch.stack(rows))
+
+
+class Split(NamedTuple):
+    train: Populations
+    val: Populations
+    test: Populations
+    #: Whole snapshots that training never sees.
+    held_out: Populations
+
+
+def equal_point_groups(manifold: Manifold, x: Tensor) -> np.ndarray:
+    """A label for each point. Points share it if they are equal, however they were written."""
+    rounded = manifold.embed(x.double()).mul(1e9).round().long().cpu()
+    order = np.lexsort(rounded.T.numpy())
+    is_new = rounded[order].diff(dim=0).any(-1).numpy()
+    labels = np.zeros(len(x), dtype=np.int64)
+    labels[order[1:]] = is_new.cumsum()
+    return labels
+
+
+def assign_groups(groups: np.ndarray, shares: Sequence[float], seed: int) -> np.ndarray:
+    """The part, 0 to len(shares) − 1, of each row. Each part gets its share of whole groups."""
+    names, labels = np.unique(groups, return_inverse=True)
+    if len(names) < FEWEST_GROUPS:
+        raise InputError(
+            f"The data has only {len(names)} distinct points or tracks. "
+            f"At least {FEWEST_GROUPS} are needed, so that some can be held out."
+        )
+    ranks = np.random.default_rng(seed).permutation(len(names))
+    cuts = np.round(np.cumsum(shares)[:-1] * len(names))
+    return np.searchsorted(cuts, ranks, side="right")[labels]
+
+
+def split_points(
+    x: Tensor,
+    groups: np.ndarray,
+    seed: int,
+    test_share: float = 0.1,
+    times: np.ndarray | None = None,
+    dated: bool = False,
+    held_out: Sequence[float] = (),
+) -> Split:
+    """A tenth of the groups for validation, `test_share` for testing and the rest for training."""
+    times = np.zeros(len(x)) if times is None else times
+    distinct = np.unique(times).tolist()
+    if len(distinct) > MOST_SNAPSHOTS:
+        raise InputError(
+            f"The data has {len(distinct)} different times, and the limit is {MOST_SNAPSHOTS} "
+            "snapshots. Pool them, for instance with data.bins=10."
+        )
+    for time in held_out:
+        if time not in distinct[1:-1]:
+            raise InputError(f"data.hold_out must name interior times: {distinct[1:-1]}.")
+    parts = assign_groups(groups, (0.9 - test_share, 0.1, test_share), seed)
+
+    def select(is_chosen: np.ndarray, at: Sequence[float]) -> Populations:
+        clouds = (x[torch.from_numpy(is_chosen & (times == time))].float() for time in at)
+        return Populations(tuple(at), tuple(clouds), dated)
+
+    seen = [time for time in distinct if time not in held_out]
+    train, val, test = (select(parts == part, seen) for part in range(3))
+    for name, part in [("training", train), ("validation", val), ("test", test)][: 2 + bool(test_share)]:
+        for time, cloud in zip(part.times, part.points, strict=True):
+            if not len(cloud):
+                raise InputError(
+                    f"The snapshot at time {time:g} has {(times == time).sum()} points, which "
+                    f"leaves none for {name}. Pool the times, for instance with data.bins=5."
+                )
+    return Split(train, val, test, select(np.full(len(x), True), sorted(map(float, held_out))))

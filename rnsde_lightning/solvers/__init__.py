@@ -1,0 +1,43 @@
+"""Schemes that simulate an SDE on a manifold, and the densities that they give."""
+
+from rnsde_lightning.solvers.base import Increment, Process, Solver, State
+from rnsde_lightning.solvers.chart_euler import ChartEuler
+from rnsde_lightning.solvers.driver import (
+    SDE,
+    SOLVERS,
+    Simulation,
+    SolverChoice,
+    Step,
+    even_steps,
+    make_solver,
+    simulate,
+    walk,
+)
+from rnsde_lightning.solvers.fokker_planck import FiniteVolumes, GridDensity, fokker_planck, has_grid
+from rnsde_lightning.solvers.frame_bundle import FrameBundle
+from rnsde_lightning.solvers.geodesic_walk import GeodesicWalk
+from rnsde_lightning.solvers.path_density import PathDensity
+
+__all__ = [
+    "SDE",
+    "SOLVERS",
+    "ChartEuler",
+    "FrameBundle",
+    "GeodesicWalk",
+    "Increment",
+    "PathDensity",
+    "Process",
+    "Simulation",
+    "Solver",
+    "SolverChoice",
+    "State",
+    "Step",
+    "even_steps",
+    "make_solver",
+    "simulate",
+    "walk",
+    "FiniteVolumes",
+    "GridDensity",
+    "fokker_planck",
+    "has_grid",
+]

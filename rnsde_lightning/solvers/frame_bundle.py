@@ -1,0 +1,29 @@
+"""Horizontal development on the orthonormal frame bundle."""
+
+from torch import Tensor
+
+from rnsde_lightning.solvers.base import Increment, State
+from rnsde_lightning.solvers.geodesic_walk import GeodesicWalk
+
+
+class FrameBundle(GeodesicWalk):
+    """dX = W dt + β e_i ∘ dB^i and de = −Γ e ∘ dX, which is (19) and (21) corrected.
+
+    The driving path is taken as linear within a step. Its development is then a geodesic with the
+    frame carried in parallel, and the scheme converges to the Stratonovich solution. Gaussian noise
+    looks the same in every frame, so X has the law and the density of the geodesic walk.
+    """
+
+    name = "frame_bundle"
+
+    def init(self, x: Tensor) -> State:
+        return super().init(x)._replace(frame=self.manifold.frame(x))
+
+    def step(self, state: State, increment: Increment, noise: Tensor) -> State:
+        assert state.frame is not None
+        rolled = (noise[:, : self.manifold.dim, None] * state.frame).sum(-2)
+        velocity = increment.shift + increment.scale * rolled
+        end, arrival = self.manifold.flow(state.point, velocity)
+        frame = self.manifold.transport(state.point, velocity, state.frame)
+        # Without the projection, rounding would lift the frame off the tangent space.
+        return State(end, arrival, self.manifold.proju(end.unsqueeze(-2), frame))

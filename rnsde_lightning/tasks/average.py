@@ -1,0 +1,30 @@
+"""A moving average of the weights."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor
+
+
+class WeightAverage:
+    """Averages over about the last fiftieth of the steps so far, whatever the run's length."""
+
+    def __init__(self, parameters: Iterable[Tensor]) -> None:
+        self._live = [parameter.detach() for parameter in parameters]
+        self._mean = [weights.clone() for weights in self._live]
+
+    def update(self, step: int) -> None:
+        torch._foreach_lerp_(self._mean, self._live, 50 / (49 + step))
+
+    def swap(self) -> None:
+        for live, mean in zip(self._live, self._mean, strict=True):
+            held = live.clone()
+            live.copy_(mean)
+            mean.copy_(held)
+
+    @contextmanager
+    def swapped_in(self) -> Iterator[None]:
+        self.swap()
+        yield
+        self.swap()

@@ -1,0 +1,143 @@
+"""The LightningModule that trains and scores every model of densities and snapshots."""
+
+import math
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from functools import partial
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+import torch
+from pytorch_lightning import LightningModule
+from torch import Tensor
+from torch.optim import Optimizer
+
+from rnsde_lightning.errors import NumericalError
+from rnsde_lightning.evaluation import evaluate, validation_nll
+from rnsde_lightning.models import DensityModel, Progress
+from rnsde_lightning.populations import Batch, Split
+from rnsde_lightning.tasks.average import WeightAverage
+from rnsde_lightning.tasks.budget import Budget
+from rnsde_lightning.tensors import seeded
+
+MakeOptimizer = Callable[[Iterable[Tensor]], Optimizer]
+DEFAULT_OPTIMIZER = partial(torch.optim.AdamW, lr=3e-3, betas=(0.9, 0.99), weight_decay=0.1, fused=True)
+
+_WARM_UP_STEPS = 100
+_STEPS_PER_RECORD = 50
+_VALIDATIONS = 8
+_FEWEST_STEPS_PER_VALIDATION = 200
+
+
+class DensityTask(LightningModule):
+    """Trains within a budget, with a cosine schedule that follows it and averaged weights.
+
+    Args:
+        checkpoint: Where to save the model at the start, at each validation and at the end.
+    """
+
+    def __init__(
+        self,
+        model: DensityModel,
+        budget: Budget | None = None,
+        optimizer: MakeOptimizer = DEFAULT_OPTIMIZER,
+        seed: int = 0,
+        checkpoint: Path | None = None,
+    ) -> None:
+        super().__init__()
+        self.model, self.budget, self.make_optimizer = model, budget or Budget(), optimizer
+        self.seed, self.checkpoint = seed, checkpoint
+        #: One row of the learning curves for each record.
+        self.history: list[dict[str, float]] = []
+        self.scores: dict[str, float] = {}
+        #: The share of the budget that is spent.
+        self.spent = 0.0
+        self._terms: dict[str, list[float]] = defaultdict(list)
+        self._validated = Progress(0, 0.0)
+
+    @property
+    def elapsed(self) -> float:
+        """Seconds since `prepare` began."""
+        return time.perf_counter() - self._started
+
+    def prepare(self, split: Split, device: torch.device) -> None:
+        """Lets the model measure the data and build its networks, and starts the clock."""
+        self._started = time.perf_counter()
+        self._val = split.val.to(device)
+        # First weights come from torch's global generator, which the caller gets back untouched.
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(self.seed)
+            generator = seeded(self.seed, device=device)
+            self.model.to(device).prepare(split.train.to(device), self._val, generator)
+        self._save()
+
+    def configure_optimizers(self) -> Optimizer:
+        self._optimizer = self.make_optimizer(self.model.parameters())
+        self._peak_rates = [group["lr"] for group in self._optimizer.param_groups]
+        self._average = WeightAverage(self.model.parameters())
+        return self._optimizer
+
+    def training_step(self, batch: Batch, batch_index: int) -> Tensor:
+        step = self.global_step
+        rate = min(1, (step + 1) / _WARM_UP_STEPS) * (1 + math.cos(math.pi * self.spent)) / 2
+        for group, peak in zip(self._optimizer.param_groups, self._peak_rates, strict=True):
+            group["lr"] = peak * rate
+        generator = seeded(self.seed, self.global_rank, step, device=self.device)
+        terms = self.model.loss(batch, Progress(step, self.spent), generator)
+        values = torch.stack(list(terms.values())).tolist()
+        if not all(map(math.isfinite, values)):
+            raise self._diverged()
+        for name, value in zip(terms, values, strict=True):
+            self._terms[f"train/{name}"].append(value)
+        return terms["loss"]
+
+    def on_train_batch_end(self, *_: Any) -> None:
+        step = self.global_step
+        self._average.update(step)
+        self.spent = self.budget.spent(step, self.elapsed, self.model.default_steps)
+        self.trainer.should_stop = self.spent >= 1
+        last = self._validated
+        is_due = self.spent >= last.share + 1 / _VALIDATIONS
+        if is_due and step >= last.step + _FEWEST_STEPS_PER_VALIDATION and self.spent < 0.95:
+            with self._average.swapped_in():
+                self._validate()
+        elif step % _STEPS_PER_RECORD == 0 and self.spent < 1:
+            self._record({})
+
+    def on_train_end(self) -> None:
+        self._average.swap()
+        self._validate()
+
+    def test_step(self, *_: Any) -> None:
+        self.scores = evaluate(self.model, self.trainer.datamodule.split)  # type: ignore[attr-defined]
+        self.log_dict(self.scores, batch_size=1, logger=False)
+
+    def _validate(self) -> None:
+        try:
+            nll = validation_nll(self.model, self._val)
+        except NumericalError as error:
+            raise self._diverged() from error
+        self._validated = Progress(self.global_step, self.spent)
+        self._record({"val/nll": nll})
+        self._save()
+
+    def _record(self, figures: dict[str, float]) -> None:
+        # Straight to the loggers, since each `self.log` would cost a tenth of a training step.
+        figures = {name: fmean(values) for name, values in self._terms.items()} | figures
+        self._terms.clear()
+        self.history.append({"step": self.global_step, "seconds": self.elapsed, **figures})
+        for logger in self.loggers:
+            logger.log_metrics(figures, self.global_step)
+
+    def _save(self) -> None:
+        if self.checkpoint is not None and self.global_rank == 0:
+            self.model.save(self.checkpoint)
+
+    def _diverged(self) -> NumericalError:
+        kept = f" The last good model is {self.checkpoint}." if self.checkpoint else ""
+        return NumericalError(
+            f"Training diverged at step {self.global_step}: the loss is NaN or infinite. "
+            f"Lower optimizer.lr.{kept}"
+        )

@@ -1,0 +1,62 @@
+"""From callers' arrays and seeds to tensors and random numbers."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Generator, Tensor
+
+from rnsde_lightning.errors import InputError
+
+#: A tensor, or anything that NumPy reads as numbers.
+Array = Any
+
+# glibc hands freed blocks back to the system, to be faulted in again at the next network call,
+# unless it has once freed a larger block (mallopt(3)). This nearly halves the time of a big batch.
+torch.empty(31 * 2**20, dtype=torch.uint8)
+
+
+def as_tensor(values: Array) -> Tensor:
+    """A floating tensor on the caller's device and in the caller's precision."""
+    if not isinstance(values, Tensor):
+        try:
+            # A copy, because torch shares neither read-only nor reversed arrays.
+            values = torch.from_numpy(np.array(values, order="C"))
+        except (TypeError, ValueError) as error:
+            raise InputError(f"Expected an array of numbers: {error}") from error
+    return values if values.is_floating_point() else values.to(torch.get_default_dtype())
+
+
+def as_tensors(*arrays: Array) -> list[Tensor]:
+    """Tensors in one precision, the widest. Arrays follow the tensors to their device."""
+    device = next((array.device for array in arrays if isinstance(array, Tensor)), None)
+    tensors = [as_tensor(array) for array in arrays]
+    dtype = max((tensor.dtype for tensor in tensors), key=lambda dtype: dtype.itemsize)
+    return [tensor.to(device, dtype) for tensor in tensors]
+
+
+def seeded(*keys: int | None, device: torch.device | str = "cpu") -> Generator:
+    """An independent stream for each tuple of keys. A key of None draws on torch's global state."""
+    entropy = [int(torch.randint(2**62, ())) if key is None else key % 2**64 for key in keys]
+    # SeedSequence pads with zeros, so the length keeps (1,) and (1, 0) apart.
+    state = np.random.SeedSequence([len(keys), *entropy]).generate_state(1, np.uint64)
+    return Generator(device).manual_seed(int(state[0]))
+
+
+def normal(shape: tuple[int, ...], like: Tensor, generator: Generator | None) -> Tensor:
+    return torch.randn(shape, generator=generator, dtype=like.dtype, device=like.device)
+
+
+def uniform(shape: tuple[int, ...], like: Tensor, generator: Generator | None) -> Tensor:
+    return torch.rand(shape, generator=generator, dtype=like.dtype, device=like.device)
+
+
+def subsample(rows: Tensor, count: int, generator: Generator) -> Tensor:
+    """At most `count` rows, drawn without replacement."""
+    order = torch.randperm(len(rows), generator=generator, device=generator.device)
+    return rows[order[:count].to(rows.device)]
+
+
+def default_device() -> torch.device:
+    """A CUDA GPU when there is one. Apple's MPS lacks the float64 that the geometry needs."""
+    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
