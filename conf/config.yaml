@@ -1,8 +1,8 @@
 # Later entries override earlier ones. A manifold picks its default data.
 defaults:
   - _self_
-  - manifold: sphere
   - data: four_modes
+  - manifold: sphere
   - solver: geodesic_walk
   - sinkhorn: default
   - optimizer: adamw

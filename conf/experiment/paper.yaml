@@ -3,7 +3,6 @@
 defaults:
   - override /solver: chart_euler
   - override /sinkhorn: plain
-  - override /optimizer: adam
   - override /model: rnsde_paper
 
 solver:

@@ -1,8 +1,10 @@
+# @package _global_
 # The Kantorovich loss alone, from scratch.
 defaults:
-  - rnsde
-  - _self_
+  - rnsde@model
+  - override /optimizer: adam
 
-warm_start: 0.0
-width: 128
-features: 128
+model:
+  warm_start: 0.0
+  width: 128
+  features: 128

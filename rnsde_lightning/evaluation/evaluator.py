@@ -43,10 +43,9 @@ def evaluate(model: DensityModel, split: Split) -> dict[str, float]:
     return {f"test/{name}": score for name, score in scores.items()}
 
 
-def validation_nll(model: DensityModel, val: Populations) -> float:
-    """A quick and loose figure for learning curves, from the last snapshot."""
-    x = subsample(val.points[-1], 256, seeded(_SEED))
-    return -float(model.log_prob(x, paths=8, seed=_SEED).mean())
+def validation_nll(model: DensityModel, val: Populations) -> Tensor:
+    """A quick and loose figure for each of the same points of the last snapshot, with the same noise."""
+    return -model.log_prob(subsample(val.points[-1], 1000, seeded(_SEED)), paths=4, seed=_SEED)
 
 
 def true_nll(log_prob: Callable[[Tensor], Tensor], split: Split) -> float:

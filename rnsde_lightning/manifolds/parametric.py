@@ -32,6 +32,7 @@ class ParametricSurface(Surface):
 
     name = "ParametricSurface"
     noise_dim = 3
+    stride = 0.8, 16
 
     def __init__(self, domain: str, terms: Tensor) -> None:
         require_choice("domain", domain, ("sphere", "torus"))

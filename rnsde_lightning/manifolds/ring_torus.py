@@ -24,6 +24,7 @@ class RingTorus(Surface):
 
     name = "RingTorus"
     noise_dim = 2
+    stride = 1.0, 10
 
     def __init__(self, R: float = 1.0, r: float = 0.4) -> None:
         require_positive(R=R, r=r)

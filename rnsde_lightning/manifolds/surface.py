@@ -1,6 +1,5 @@
 """Closed surfaces whose geodesics have no closed form."""
 
-import math
 from abc import abstractmethod
 from dataclasses import replace
 from functools import cached_property
@@ -13,10 +12,8 @@ from rnsde_lightning.manifolds.base import Manifold
 from rnsde_lightning.manifolds.kernel import VonMisesKernel
 from rnsde_lightning.tensors import Array, as_tensor, as_tensors, uniform
 
-# Lengths of a geodesic's substeps, in radii of curvature: for a solver's step, and for `expmap`.
-_STRIDE = 0.6
-_FINE_STRIDE = 0.02
-_MOST_SUBSTEPS = 64
+# The length of a substep in `expmap`, in radii of curvature, and the most that it takes.
+_FINE_STRIDE = 0.02, 2000
 
 
 class Surface(Manifold):
@@ -33,6 +30,8 @@ class Surface(Manifold):
     curvature_radius: float
     #: A bound on exp(`log_stretch`).
     largest_stretch: float
+    #: The length of a substep in `flow`, in radii of curvature, and the most that it takes.
+    stride: tuple[float, int]
 
     def __init__(self, domain: Manifold) -> None:
         super().__init__()
@@ -73,19 +72,21 @@ class Surface(Manifold):
         frame = self.frame(x)
         return (frame * (frame * u.unsqueeze(-2)).sum(-1, keepdim=True)).sum(-2)
 
-    def flow(self, x: Tensor, v: Tensor, stride: float = _STRIDE) -> tuple[Tensor, Tensor]:
+    def flow(self, x: Tensor, v: Tensor) -> tuple[Tensor, Tensor]:
+        return self._follow(x, v, *self.stride)
+
+    def expmap(self, x: Array, u: Array) -> Tensor:
+        x, u = as_tensors(x, u)
+        return self._follow(x, u, *_FINE_STRIDE)[0]
+
+    def _follow(self, x: Tensor, v: Tensor, stride: float, most: int) -> tuple[Tensor, Tensor]:
         x, v = torch.broadcast_tensors(x, v)
         # Each path takes as many substeps as its own length needs, whatever shares its batch.
         with torch.no_grad():
             length = self.inner(x, v, keepdim=True).sqrt() / self.curvature_radius
-            counts = (length / stride).ceil().nan_to_num(1).clamp(1, _MOST_SUBSTEPS * _STRIDE / stride)
-            most = math.ceil(counts.max()) if counts.numel() else 0
-            index = torch.arange(most, device=x.device).view(-1, *[1] * x.ndim)
-        return self._integrate(x, v, (index < counts) / counts.ceil())
-
-    def expmap(self, x: Array, u: Array) -> Tensor:
-        x, u = as_tensors(x, u)
-        return self.flow(x, u, _FINE_STRIDE)[0]
+            counts = (length / stride).ceil().nan_to_num(1).clamp(1, most)
+            index = torch.arange(int(counts.max()) if counts.numel() else 1, device=x.device)
+        return self._integrate(x, v, (index.view(-1, *[1] * x.ndim) < counts) / counts)
 
     def transport(self, x: Tensor, v: Tensor, vectors: Tensor) -> Tensor:
         # On a surface, a parallel vector keeps its length and its angle with the geodesic.

@@ -1,11 +1,13 @@
 """What every model offers."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
 import torch
 from torch import Generator, Tensor, nn
+from torch.optim import Optimizer
 
 from rnsde_lightning.checkpoint import Checkpoint, write_checkpoint
 from rnsde_lightning.manifolds import Manifold
@@ -50,6 +52,10 @@ class Model(nn.Module, ABC):
     def default_steps(self) -> int:
         """The length of training when no budget is given. Zero if `prepare` does all the fitting."""
         return 0
+
+    def default_optimizer(self, parameters: Iterable[Tensor]) -> Optimizer:
+        """For training without a config."""
+        return torch.optim.Adam(parameters, lr=1e-3, fused=True)
 
     @abstractmethod
     def prepare(self, train: Any, val: Any, generator: Generator) -> None: ...

@@ -1,7 +1,6 @@
 """A moving average of the weights."""
 
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 
 import torch
 from torch import Tensor
@@ -23,8 +22,5 @@ class WeightAverage:
             live.copy_(mean)
             mean.copy_(held)
 
-    @contextmanager
-    def swapped_in(self) -> Iterator[None]:
-        self.swap()
-        yield
-        self.swap()
+    def restart(self) -> None:
+        torch._foreach_copy_(self._mean, self._live)

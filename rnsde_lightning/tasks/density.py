@@ -4,7 +4,6 @@ import math
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from functools import partial
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -20,15 +19,15 @@ from rnsde_lightning.models import DensityModel, Progress
 from rnsde_lightning.populations import Batch, Split
 from rnsde_lightning.tasks.average import WeightAverage
 from rnsde_lightning.tasks.budget import Budget
+from rnsde_lightning.tasks.rollback import Rollback
 from rnsde_lightning.tensors import seeded
 
 MakeOptimizer = Callable[[Iterable[Tensor]], Optimizer]
-DEFAULT_OPTIMIZER = partial(torch.optim.AdamW, lr=3e-3, betas=(0.9, 0.99), weight_decay=0.1, fused=True)
 
 _WARM_UP_STEPS = 100
 _STEPS_PER_RECORD = 50
-_VALIDATIONS = 8
-_FEWEST_STEPS_PER_VALIDATION = 200
+_VALIDATIONS = 16
+_FEWEST_STEPS_PER_VALIDATION = 500
 
 
 class DensityTask(LightningModule):
@@ -42,12 +41,13 @@ class DensityTask(LightningModule):
         self,
         model: DensityModel,
         budget: Budget | None = None,
-        optimizer: MakeOptimizer = DEFAULT_OPTIMIZER,
+        optimizer: MakeOptimizer | None = None,
         seed: int = 0,
         checkpoint: Path | None = None,
     ) -> None:
         super().__init__()
-        self.model, self.budget, self.make_optimizer = model, budget or Budget(), optimizer
+        self.model, self.budget = model, budget or Budget()
+        self.make_optimizer = optimizer or model.default_optimizer
         self.seed, self.checkpoint = seed, checkpoint
         #: One row of the learning curves for each record.
         self.history: list[dict[str, float]] = []
@@ -77,13 +77,14 @@ class DensityTask(LightningModule):
         self._optimizer = self.make_optimizer(self.model.parameters())
         self._peak_rates = [group["lr"] for group in self._optimizer.param_groups]
         self._average = WeightAverage(self.model.parameters())
+        self._rollback = Rollback(self.model)
         return self._optimizer
 
     def training_step(self, batch: Batch, batch_index: int) -> Tensor:
         step = self.global_step
         rate = min(1, (step + 1) / _WARM_UP_STEPS) * (1 + math.cos(math.pi * self.spent)) / 2
         for group, peak in zip(self._optimizer.param_groups, self._peak_rates, strict=True):
-            group["lr"] = peak * rate
+            group["lr"] = peak * rate * self._rollback.rate_factor
         generator = seeded(self.seed, self.global_rank, step, device=self.device)
         terms = self.model.loss(batch, Progress(step, self.spent), generator)
         values = torch.stack(list(terms.values())).tolist()
@@ -100,9 +101,12 @@ class DensityTask(LightningModule):
         self.trainer.should_stop = self.spent >= 1
         last = self._validated
         is_due = self.spent >= last.share + 1 / _VALIDATIONS
-        if is_due and step >= last.step + _FEWEST_STEPS_PER_VALIDATION and self.spent < 0.95:
-            with self._average.swapped_in():
-                self._validate()
+        if is_due and step >= last.step + _FEWEST_STEPS_PER_VALIDATION and self.spent < 0.97:
+            self._average.swap()
+            if self._validate():
+                self._average.restart()
+            else:
+                self._average.swap()
         elif step % _STEPS_PER_RECORD == 0 and self.spent < 1:
             self._record({})
 
@@ -114,14 +118,17 @@ class DensityTask(LightningModule):
         self.scores = evaluate(self.model, self.trainer.datamodule.split)  # type: ignore[attr-defined]
         self.log_dict(self.scores, batch_size=1, logger=False)
 
-    def _validate(self) -> None:
+    def _validate(self) -> bool:
+        """Records and saves the weights as they are. Says whether it went back to better ones."""
         try:
-            nll = validation_nll(self.model, self._val)
+            losses = validation_nll(self.model, self._val)
         except NumericalError as error:
             raise self._diverged() from error
         self._validated = Progress(self.global_step, self.spent)
-        self._record({"val/nll": nll})
+        self._record({"val/nll": float(losses.mean())})
+        went_back = self.model.aims_at_likelihood and self._rollback.review(losses)
         self._save()
+        return went_back
 
     def _record(self, figures: dict[str, float]) -> None:
         # Straight to the loggers, since each `self.log` would cost a tenth of a training step.

@@ -2,12 +2,14 @@
 
 import math
 from collections import deque
+from collections.abc import Iterable
 from dataclasses import asdict, fields, replace
 from functools import partial
 from typing import Any, Self
 
 import torch
 from torch import Generator, Tensor, nn
+from torch.optim import Optimizer
 
 from rnsde_lightning.errors import require_choice
 from rnsde_lightning.manifolds import Manifold
@@ -83,9 +85,18 @@ class RNSDE(DensityModel):
         return cls(manifold, **options)
 
     @property
+    def aims_at_likelihood(self) -> bool:
+        return self.options.warm_start > 0 and self.evolution is None
+
+    @property
     def default_steps(self) -> int:
-        simulates_throughout = self.options.warm_start == 0 or self.evolution is not None
-        return 2000 if simulates_throughout else 5000
+        # The others simulate paths at every step, which costs ten times as much as denoising.
+        return 5000 if self.aims_at_likelihood else 2000
+
+    def default_optimizer(self, parameters: Iterable[Tensor]) -> Optimizer:
+        if self.options.warm_start == 0:
+            return super().default_optimizer(parameters)
+        return torch.optim.AdamW(parameters, lr=3e-3, betas=(0.9, 0.99), weight_decay=0.1, fused=True)
 
     def prepare(self, train: Populations, val: Populations, generator: Generator) -> None:
         first, held_out = train.points[0], val.points[0]
@@ -172,13 +183,13 @@ class RNSDE(DensityModel):
         excess = max(1.0, self.manifold.dim / 2)
         narrowest = smoothing.quantile(0.05) / excess
         nearest = neighbour_distances(embedded, [1], subsample(embedded, 2000, seeded(0)))
-        finest = max(float(nearest.quantile(0.25)) * excess, narrowest)
+        finest = max(float(nearest.quantile(0.25)) * excess**1.8, narrowest)
         if self.options.warm_start == 0:
             # Transport alone cannot see detail much finer than √ε.
             finest = narrowest = max(narrowest, math.sqrt(self.sinkhorn.epsilon) * spread_of(embedded) / 2)
         widest = self.manifold.mixing_scale
         narrowest = min(max(narrowest, self.options.min_scale), widest / 10)
-        steps = min(128, max(32, round(4.4 * excess * math.log(widest / narrowest))))
+        steps = min(128, max(32, round(4.4 * excess**0.7 * math.log(widest / narrowest))))
         steps = self.options.steps or (steps if self.options.warm_start else _STEPS_FROM_SCRATCH)
         return {"widest": widest, "narrowest": narrowest, "finest": finest, "steps": steps}
 

@@ -1,0 +1,6 @@
+# @package _global_
+defaults:
+  - surface
+
+manifold:
+  path: docs/examples/ellipsoid.py
