@@ -34,7 +34,11 @@ class PointsDataModule(PopulationDataModule):
     held_out: Sequence[float] = ()
 
     def __init__(
-        self, manifold: Manifold, split: str = "grouped", seed: int = 0, batch_size: int = DEFAULT_BATCH_SIZE
+        self,
+        manifold: Manifold,
+        split: str = "grouped",
+        seed: int = 0,
+        batch_size: int = DEFAULT_BATCH_SIZE,
     ) -> None:
         super().__init__(seed, batch_size)
         require_choice("data.split", split, ("grouped", "random"))
@@ -50,7 +54,9 @@ class PointsDataModule(PopulationDataModule):
     def make_split(self) -> Split:
         found = self.observations
         groups = self.groups() if self.is_grouped else np.arange(len(found.points))
-        return split_points(found.points, groups, self.seed, 0.1, found.times, found.dated, self.held_out)
+        return split_points(
+            found.points, groups, self.seed, 0.1, found.times, found.dated, self.held_out
+        )
 
     def groups(self) -> np.ndarray:
         """Labels for the rows that must share a side."""
@@ -60,10 +66,16 @@ class PointsDataModule(PopulationDataModule):
             return equal
         if found.times is not None:
             # Two tracks that pass one place at different times give nothing away.
-            equal = pd.DataFrame({"place": equal, "time": found.times}).groupby(["place", "time"]).ngroup()
+            equal = (
+                pd.DataFrame({"place": equal, "time": found.times})
+                .groupby(["place", "time"])
+                .ngroup()
+            )
         # Tracks that share a point are joined.
         count = len(found.points)
-        links = coo_array((np.ones(count), (found.tracks, count + np.asarray(equal))), shape=(2 * count,) * 2)
+        links = coo_array(
+            (np.ones(count), (found.tracks, count + np.asarray(equal))), shape=(2 * count,) * 2
+        )
         return connected_components(links, directed=False)[1][found.tracks]
 
     @property

@@ -34,7 +34,9 @@ class Source:
         path, address = data_folder() / self.file, f"{self.url}/{self.file}"
         # pooch would replace a file that fails the check, and it may be the user's own.
         if path.exists() and pooch.file_hash(path) != self.sha256[self.file]:
-            raise InputError(f"{path} is not the published file. Move it away, and it will be downloaded.")
+            raise InputError(
+                f"{path} is not the published file. Move it away, and it will be downloaded."
+            )
         try:
             return Path(pooch.retrieve(address, self.sha256[self.file], self.file, path.parent))
         except (OSError, ValueError) as error:

@@ -41,12 +41,16 @@ class Snapshots(PointsFile):
         self.bins, self.ages, self.day_first = bins, ages, day_first
         chosen = [hold_out] if isinstance(hold_out, str | int | float) else hold_out
         try:
-            self.held_out = [pd.Timestamp(t).timestamp() if isinstance(t, str) else t for t in chosen]
+            self.held_out = [
+                pd.Timestamp(t).timestamp() if isinstance(t, str) else t for t in chosen
+            ]
         except ValueError as error:
             raise InputError(f"data.hold_out must hold numbers or dates: {error}") from error
 
     def load(self) -> Observations:
-        found = read_observations(self.path, self.manifold, self.columns, True, self.unit, self.day_first)
+        found = read_observations(
+            self.path, self.manifold, self.columns, True, self.unit, self.day_first
+        )
         if self.ages is not None:
             found = _at_ages(found, self.ages)
         assert found.times is not None
@@ -63,7 +67,9 @@ def _at_ages(found: Observations, ages: Sequence[float]) -> Observations:
     if found.tracks is None:
         raise InputError("data.ages needs tracks. Name their column with data.columns.track=NAME.")
     times = pd.Series(found.times)
-    age = ((times - times.groupby(found.tracks).transform("min")) / (_DAY if found.dated else 1)).round(9)
+    age = (
+        (times - times.groupby(found.tracks).transform("min")) / (_DAY if found.dated else 1)
+    ).round(9)
     rows = np.flatnonzero(age.isin(ages))
     if not len(rows):
         raise InputError(f"No track has a row at any of data.ages={list(ages)}.")

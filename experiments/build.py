@@ -7,11 +7,13 @@ from functools import partial
 from typing import Any
 
 import torch
+from hydra import compose, initialize_config_dir
 from hydra.utils import get_object
 from omegaconf import DictConfig, OmegaConf
 
 from datamodules.base import PointsDataModule
 from datamodules.reading import Columns
+from experiments.launch import CONF, normalise
 from rnsde_lightning.errors import InputError, require_choice, unknown_name
 from rnsde_lightning.manifolds import Manifold
 from rnsde_lightning.models import DensityModel
@@ -20,7 +22,17 @@ from rnsde_lightning.tasks.density import MakeOptimizer
 
 Settings = dict[str, Any]
 
-_SECTIONS = ("manifold", "data", "model", "solver", "sinkhorn", "optimizer", "trainer", "logger", "budget")
+_SECTIONS = (
+    "manifold",
+    "data",
+    "model",
+    "solver",
+    "sinkhorn",
+    "optimizer",
+    "trainer",
+    "logger",
+    "budget",
+)
 
 
 def resolve(config: DictConfig) -> Settings:
@@ -28,13 +40,21 @@ def resolve(config: DictConfig) -> Settings:
     settings: Any = OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
     for key in settings:
         if key not in (*_SECTIONS, "seed", "figures"):
-            nested = (f"{name}.{item}" for name in _SECTIONS for item in settings[name] if item[0] != "_")
+            nested = (
+                f"{name}.{item}" for name in _SECTIONS for item in settings[name] if item[0] != "_"
+            )
             raise unknown_name("setting", key, [*_SECTIONS, "seed", "figures", *nested])
     for name in _SECTIONS:
         if not isinstance(settings[name], dict):
             raise InputError(f"{name} is a group of settings, not one value. See --help.")
     _check_names("data.columns", Columns, settings["data"].get("columns") or {})
     return settings
+
+
+def compose_settings(*overrides: str) -> Settings:
+    """The settings that a command with these arguments would have."""
+    with initialize_config_dir(str(CONF), version_base="1.3"):
+        return resolve(compose("config", [normalise(override) for override in overrides]))
 
 
 def build_data(settings: Settings) -> PointsDataModule:
@@ -72,7 +92,9 @@ def instantiate(section: str, node: Mapping[str, Any], **given: Any) -> Any:
     """Like Hydra's, but it names unknown keys and lets our own errors through unwrapped."""
     target = get_object(node["_target_"])
     options = {
-        key: instantiate(f"{section}.{key}", value) if isinstance(value, dict) and "_target_" in value else value
+        key: instantiate(f"{section}.{key}", value)
+        if isinstance(value, dict) and "_target_" in value
+        else value
         for key, value in node.items()
         if key != "_target_"
     }
@@ -81,7 +103,7 @@ def instantiate(section: str, node: Mapping[str, Any], **given: Any) -> Any:
 
 
 def _check_names(section: str, target: Callable[..., Any], options: Mapping[str, Any]) -> None:
-    known = [f"{section}.{name}" for name in _parameters(target) - {"self", "manifold", "params"}]
+    known = [f"{section}.{name}" for name in _parameters(target) - {"manifold", "params"}]
     for key in options:
         require_choice("setting", f"{section}.{key}", known)
 
@@ -89,7 +111,7 @@ def _check_names(section: str, target: Callable[..., Any], options: Mapping[str,
 def _parameters(target: Any) -> set[str]:
     """The names that a target takes, following `**options` to its bases or its `options_type`."""
     names: set[str] = set()
-    for step in [base.__init__ for base in target.__mro__] if isinstance(target, type) else [target]:
+    for step in getattr(target, "__mro__", [target]):
         parameters = inspect.signature(step).parameters.values()
         names |= {p.name for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)}
         if all(p.kind != p.VAR_KEYWORD for p in parameters):

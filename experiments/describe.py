@@ -1,4 +1,4 @@
-"""Prints what the reader made of a file: `python -m experiments.describe data=points data.path=FILE`."""
+"""Prints what the reader made of a file: `rnsde describe data=points data.path=FILE`."""
 
 import json
 

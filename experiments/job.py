@@ -25,7 +25,9 @@ _OUTPUTS = ("model.ckpt", "metrics.json")
 def run_job(settings: Settings, folder: Path) -> dict[str, float]:
     """Every setting and the data are checked before anything is written or trained."""
     if any((folder / name).exists() for name in _OUTPUTS):
-        raise InputError(f"{folder} already holds a run. Choose another hydra.run.dir, or remove it.")
+        raise InputError(
+            f"{folder} already holds a run. Choose another hydra.run.dir, or remove it."
+        )
     data = build_data(settings)
     model = build_model(settings, data.manifold)
     budget, optimizer = build_budget(settings), build_optimizer(settings)
@@ -49,7 +51,9 @@ def run_job(settings: Settings, folder: Path) -> dict[str, float]:
         figures = []
         if settings["figures"]:
             model.to(trainer.strategy.root_device)
-            figures = draw_figures(folder / "figures", model, data.split, history, data.labels, data.is_geographic)
+            figures = draw_figures(
+                folder / "figures", model, data.split, history, data.labels, data.is_geographic
+            )
         if logger is not None:
             log_results(logger, metrics, figures)
     _summarise(metrics, folder)
@@ -63,8 +67,10 @@ def _write(path: Path, text: str) -> None:
 
 def _announce(data: PointsDataModule) -> None:
     train, val, test, _ = data.split
-    line = f"{data.manifold!r}: {len(train):,} training, {len(val):,} validation and {len(test):,} test points."
-    dropped = ", ".join(f"{count:,} {reason}" for reason, count in data.observations.report["dropped"].items())
+    line = f"{len(train):,} training, {len(val):,} validation and {len(test):,} test points."
+    dropped = ", ".join(
+        f"{count:,} {reason}" for reason, count in data.observations.report["dropped"].items()
+    )
     print(line + (f" Rows dropped: {dropped}." if dropped else ""), file=sys.stderr)
 
 
@@ -78,6 +84,10 @@ def _summarise(metrics: dict[str, float], folder: Path) -> None:
     table = Table("Metric", "Value", "")
     for name, value in metrics.items():
         if name not in ("test/nll_is_bound", "test/mass_error"):
-            table.add_row(name, f"{value:,}" if isinstance(value, int) else f"{value:.4g}", notes.get(name, ""))
+            table.add_row(
+                name,
+                f"{value:,}" if isinstance(value, int) else f"{value:.4g}",
+                notes.get(name, ""),
+            )
     Console().print(table)
     print(f"Saved in {folder}")

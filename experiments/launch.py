@@ -18,8 +18,12 @@ from rnsde_lightning.errors import InputError, NumericalError
 _PACKAGE = Path(rnsde_lightning.__file__).parent
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
 
-OmegaConf.register_new_resolver("unique", lambda: uuid.uuid4().hex[:6], use_cache=True, replace=True)
-OmegaConf.register_new_resolver("count", lambda items, default: len(items) if items else default, replace=True)
+OmegaConf.register_new_resolver(
+    "unique", lambda: uuid.uuid4().hex[:6], use_cache=True, replace=True
+)
+OmegaConf.register_new_resolver(
+    "count", lambda items, default: len(items) if items else default, replace=True
+)
 
 _OVERRIDE = re.compile(r"\+{0,2}(?P<key>[\w.]+)=(?P<value>.*)", re.DOTALL)
 # Keys whose values are users' own text, and the characters in it that Hydra's grammar rejects.
@@ -28,12 +32,16 @@ _UNQUOTABLE = re.compile(r"[^A-Za-z0-9_/:.,*+ -]")
 
 
 def normalise(argument: str) -> str:
-    """Makes a plus optional. Groups never need one, and other keys are checked by `experiments.build`."""
+    """Makes a plus optional. Groups never need one, and `experiments.build` checks other keys."""
     override = _OVERRIDE.fullmatch(argument)
     if override is None:
         return argument
     key, value = override["key"], override["value"]
-    if _TEXT_KEY.fullmatch(key) and _UNQUOTABLE.search(value) and not re.match(r"""['"]|.*\$\{""", value):
+    if (
+        _TEXT_KEY.fullmatch(key)
+        and _UNQUOTABLE.search(value)
+        and not re.match(r"""['"]|.*\$\{""", value)
+    ):
         value = "'" + re.sub(r"(\\*)('|$)", lambda m: 2 * m[1] + (m[2] and r"\'"), value) + "'"
     if key.startswith("hydra."):
         return argument.partition("=")[0] + "=" + value

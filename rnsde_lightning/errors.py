@@ -17,9 +17,12 @@ class NumericalError(RuntimeError):
 def unknown_name(kind: str, name: object, known: Iterable[str]) -> InputError:
     """The error for a mistyped name, with the nearest valid one."""
     options = sorted(known)
-    nearest = difflib.get_close_matches(str(name), options, n=1)
+    # A dotted option is also known by its last part.
+    aliases = {option.rpartition(".")[2]: option for option in options} | {o: o for o in options}
+    nearest = [aliases[close] for close in difflib.get_close_matches(str(name), aliases, n=1)]
     hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
-    return InputError(f"Unknown {kind} {name!r}.{hint} Choose from: {', '.join(options)}.")
+    listed = f"Choose from: {', '.join(options)}." if len(options) <= 20 else "See --help."
+    return InputError(f"Unknown {kind} {name!r}.{hint} {listed}")
 
 
 def require_choice(kind: str, name: object, known: Iterable[str]) -> None:

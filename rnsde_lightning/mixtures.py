@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from itertools import product
 
 import torch
 from scipy.spatial import KDTree
@@ -9,7 +10,7 @@ from torch import Generator, Tensor, nn
 
 from rnsde_lightning.errors import InputError
 from rnsde_lightning.manifolds import Manifold
-from rnsde_lightning.tensors import seeded, subsample
+from rnsde_lightning.tensors import resample, seeded, subsample
 
 # Float32 points are good to about 1e-7, and a kernel must be many times wider than that.
 SMALLEST_SCALE = 2e-6
@@ -32,15 +33,18 @@ def neighbour_distances(embedded: Tensor, ranks: Sequence[int], queries: Tensor)
         raise InputError("The training points are all equal, so they have no density.")
     orders = [min(rank + 1, tree.n) for rank in ranks]
     # Within a factor of 1.2 is close enough for a bandwidth, and far quicker in many dimensions.
-    distances, _ = tree.query(queries.cpu().numpy(), orders, eps=0.2, workers=torch.get_num_threads())
+    distances, _ = tree.query(
+        queries.cpu().numpy(), orders, eps=0.2, workers=torch.get_num_threads()
+    )
     return torch.from_numpy(distances.T).to(embedded)
 
 
 def bandwidth_ladder(embedded: Tensor, floor: float = 0.0) -> list[float]:
     """Bandwidths about a factor 2 apart, from below the closest neighbours to the data's size."""
-    nearest = neighbour_distances(embedded, [1], subsample(embedded, 2000, seeded(0)))
+    nearest = neighbour_distances(embedded, [1], subsample(embedded, 5000, seeded(0)))
     widest = max(spread_of(embedded) / 2, floor, SMALLEST_SCALE)
-    narrowest = min(max(float(nearest.quantile(0.1)) / 2, floor, SMALLEST_SCALE), widest)
+    closest = min(float(nearest.quantile(0.1)) / 2, float(nearest.quantile(0.01)))
+    narrowest = min(max(closest, floor, SMALLEST_SCALE), widest)
     count = max(9, round(math.log2(widest / narrowest)) + 1)
     return torch.logspace(math.log10(narrowest), math.log10(widest), count).tolist()
 
@@ -82,16 +86,21 @@ def fit_weights(log_components: Tensor) -> Tensor:
 
 
 class KernelMixture(nn.Module):
-    """Von Mises-Fisher kernels on each centre at several bandwidths, and a uniform part, last."""
+    """Von Mises-Fisher kernels on each centre at several bandwidths, and a uniform part, last.
+
+    The centres are cut into `strata` runs, each with its own weights for the bandwidths.
+    """
 
     centres: Tensor
     weights: Tensor
 
-    def __init__(self, manifold: Manifold, centres: Tensor, bandwidths: Sequence[float]) -> None:
+    def __init__(
+        self, manifold: Manifold, centres: Tensor, bandwidths: Sequence[float], strata: int = 1
+    ) -> None:
         super().__init__()
-        self.manifold, self.bandwidths = manifold, list(bandwidths)
+        self.manifold, self.bandwidths, self.strata = manifold, list(bandwidths), strata
         self.register_buffer("centres", centres)
-        self.register_buffer("weights", centres.new_ones(len(bandwidths) + 1).softmax(0))
+        self.register_buffer("weights", centres.new_ones(strata * len(bandwidths) + 1).softmax(0))
 
     def fit(self, held_out: Tensor) -> None:
         self.weights = fit_weights(self._log_components(affordable(held_out, len(self.centres))))
@@ -100,18 +109,23 @@ class KernelMixture(nn.Module):
         return (self._log_components(x) + self.weights.log()).logsumexp(1)
 
     def sample(self, count: int, generator: Generator) -> Tensor:
-        x = self.manifold.uniform(count, generator)
+        x = self.manifold.uniform(count, generator, self.centres.dtype)
         component = self.weights.multinomial(count, replacement=True, generator=generator)
-        chosen = torch.randint(len(self.centres), (count,), generator=generator, device=x.device)
-        for index, bandwidth in enumerate(self.bandwidths):
+        parts = product(self.centres.chunk(self.strata), self.bandwidths)
+        for index, (centres, bandwidth) in enumerate(parts):
             rows = component == index
-            x[rows] = self.manifold.kernel.sample(self.centres[chosen[rows]], bandwidth, generator)
+            chosen = resample(centres, int(rows.sum()), generator)
+            x[rows] = self.manifold.kernel.sample(chosen, bandwidth, generator)
         return x
 
     def _log_components(self, x: Tensor) -> Tensor:
         kernel = self.manifold.kernel
         queries, centres = (kernel.to_spheres(points.double()) for points in (x, self.centres))
-        means = log_kernel_means(queries, centres, self.bandwidths)
-        normalisers = means.new_tensor([kernel.log_normaliser(h) for h in self.bandwidths])
-        bumps = means - normalisers - kernel.log_stretch(x.unsqueeze(1))
+        means = [
+            log_kernel_means(queries, run, self.bandwidths) for run in centres.chunk(self.strata)
+        ]
+        normalisers = x.new_tensor(
+            [kernel.log_normaliser(h) for h in self.bandwidths] * self.strata
+        )
+        bumps = torch.cat(means, 1) - normalisers - kernel.log_stretch(x.unsqueeze(1))
         return torch.cat([bumps, bumps.new_full((len(x), 1), -math.log(self.manifold.volume))], 1)

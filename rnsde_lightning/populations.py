@@ -102,7 +102,9 @@ def split_points(
 
     seen = [time for time in distinct if time not in held_out]
     train, val, test = (select(parts == part, seen) for part in range(3))
-    for name, part in [("training", train), ("validation", val), ("test", test)][: 2 + bool(test_share)]:
+    for name, part in [("training", train), ("validation", val), ("test", test)][
+        : 2 + bool(test_share)
+    ]:
         for time, cloud in zip(part.times, part.points, strict=True):
             if not len(cloud):
                 raise InputError(

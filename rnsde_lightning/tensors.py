@@ -57,6 +57,11 @@ def subsample(rows: Tensor, count: int, generator: Generator) -> Tensor:
     return rows[order[:count].to(rows.device)]
 
 
+def resample(rows: Tensor, count: int, generator: Generator) -> Tensor:
+    """`count` rows, drawn with replacement."""
+    return rows[torch.randint(len(rows), (count,), generator=generator, device=generator.device)]
+
+
 def default_device() -> torch.device:
     """A CUDA GPU when there is one. Apple's MPS lacks the float64 that the geometry needs."""
     return torch.device("cuda" if torch.cuda.is_available() else "cpu")

@@ -5,7 +5,8 @@ gradient: pathwise  # or generator
 kantorovich_weight: 1.0
 drift: shared  # or per_interval
 width: 256
-depth: 3
+depth: null  # by default 3 on surfaces and 4 in more dimensions
+dropout: null  # by default 0 and 0.15
 features: 256
 min_scale: 0.0  # floor on the noise scale
 mixed_precision: true

@@ -10,8 +10,8 @@ from rnsde_lightning.errors import InputError
 Column = str | int
 
 _USUAL_NAMES = {
-    "lat": "lat latitude decimallatitude latdd breite breitengrad latitud latitudine",
-    "lon": "lon long lng longitude decimallongitude londd longdd länge längengrad longitud longitudine",
+    "lat": "lat latitude decimallatitude latdd breite breitengrad latitud",
+    "lon": "lon long lng longitude decimallongitude londd longdd länge längengrad longitud",
     "time": "time t timestamp datetime basedatetime date day days year",
     "track": "track trackid mmsi vesselid storm stormid",
 }

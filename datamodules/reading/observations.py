@@ -75,7 +75,9 @@ def _wanted(manifold: Manifold, columns: Columns) -> list[tuple[str, Column | No
 
 
 class _Reader:
-    def __init__(self, table: Table, manifold: Manifold, columns: Columns, unit: str | None) -> None:
+    def __init__(
+        self, table: Table, manifold: Manifold, columns: Columns, unit: str | None
+    ) -> None:
         self.table, self.manifold, self.columns, self.unit = table, manifold, columns, unit
 
     def read(
@@ -85,7 +87,9 @@ class _Reader:
         if cells.empty:
             raise InputError("it has no rows of data.")
         roles = {"time": self._locate("time", self.columns.time)} if timed else {}
-        if self.columns.track is not None or (timed and matches(self.table.names or (), "track", None)):
+        if self.columns.track is not None or (
+            timed and matches(self.table.names or (), "track", None)
+        ):
             roles["track"] = self._locate("track", self.columns.track)
         positions = self._coordinate_columns(wanted, set(roles.values()))
         values = self._coordinates(positions)
@@ -95,7 +99,9 @@ class _Reader:
         is_kept, dropped = self._screen(
             {
                 "extra_cells": self.table.is_overfull,
-                "empty": pd.concat([is_empty(cells[index]) for index in needed], axis=1).any(axis=1),
+                "empty": pd.concat([is_empty(cells[index]) for index in needed], axis=1).any(
+                    axis=1
+                ),
                 "not_available": self._is_not_available(values),
                 "unreadable": pd.concat([values, times], axis=1).isna().any(axis=1),
                 "out_of_range": is_outside,
@@ -104,7 +110,9 @@ class _Reader:
         )
         points = self.manifold.from_coordinates(values[is_kept].to_numpy())
         labels = [self._label(index) for index in positions]
-        found = dict(zip(("lat", "lon"), labels, strict=True)) if self._is_earth else {"angles": labels}
+        found = (
+            dict(zip(("lat", "lon"), labels, strict=True)) if self._is_earth else {"angles": labels}
+        )
         report = {
             "rows_read": len(cells),
             "rows_kept": len(points),
@@ -112,7 +120,9 @@ class _Reader:
             "columns": found | {role: self._label(index) for role, index in roles.items()},
         }
         tracks = pd.factorize(cells[roles["track"]][is_kept])[0] if "track" in roles else None
-        return Observations(points, report, None if times is None else times[is_kept].to_numpy(), dated, tracks)
+        return Observations(
+            points, report, None if times is None else times[is_kept].to_numpy(), dated, tracks
+        )
 
     @property
     def _is_earth(self) -> bool:
@@ -124,7 +134,9 @@ class _Reader:
     def _label(self, index: int) -> Column:
         return self.table.names[index] if self.table.names else index
 
-    def _coordinate_columns(self, wanted: list[tuple[str, Column | None]], taken: set[int]) -> list[int]:
+    def _coordinate_columns(
+        self, wanted: list[tuple[str, Column | None]], taken: set[int]
+    ) -> list[int]:
         names, own = self.table.names, self.manifold.coordinate_names
         if wanted and (names or any(choice is not None for _, choice in wanted)):
             positions = [self._locate(*want) for want in wanted]
@@ -141,11 +153,20 @@ class _Reader:
             for index in head.columns
             if index not in taken
             and pd.concat([as_degrees(head[index], *letters) for letters in ("NS", "EW")], axis=1)
-            .notna().any(axis=1).mean() > 0.5
+            .notna()
+            .any(axis=1)
+            .mean()
+            > 0.5
         ]
         if len(numeric) != len(own):
-            remedy = "data.columns.lat= and data.columns.lon=" if wanted else "data.columns.angles=[...]"
-            resize = "" if wanted else f", or for all of them use +manifold=flat_torus manifold.dim={len(numeric)}"
+            remedy = (
+                "data.columns.lat= and data.columns.lon=" if wanted else "data.columns.angles=[...]"
+            )
+            resize = (
+                ""
+                if wanted
+                else f", or for all of them use +manifold=flat_torus manifold.dim={len(numeric)}"
+            )
             raise InputError(
                 f"{self.manifold!r} needs {len(own)} columns, and these hold numbers: "
                 f"{[self._label(index) for index in numeric]}. Choose with {remedy}{resize}."
@@ -160,11 +181,17 @@ class _Reader:
             unit = unit or (stated if re.search(pattern, header) else None)
         if self._is_earth:
             pairs = zip(positions, ("NS", "EW"), strict=True)
-            values = pd.concat([as_degrees(cells[index], *letters) for index, letters in pairs], axis=1)
+            values = pd.concat(
+                [as_degrees(cells[index], *letters) for index, letters in pairs], axis=1
+            )
             # A header such as "Longitude (°W)" turns the sign round.
             for index, letter in zip(positions, "sw", strict=True):
-                if re.search(rf"[(\[°\s_]({letter}|south|west)[)\]]$", str(self._label(index)).casefold()):
-                    values[index] = values[index].mask(as_numbers(cells[index]).notna(), -values[index])
+                if re.search(
+                    rf"[(\[°\s_]({letter}|south|west)[)\]]$", str(self._label(index)).casefold()
+                ):
+                    values[index] = values[index].mask(
+                        as_numbers(cells[index]).notna(), -values[index]
+                    )
             return np.rad2deg(values) if unit == "radians" else values
         values = cells[positions].apply(as_numbers)
         return as_radians(values, unit) if self.manifold.coordinate_unit == "radians" else values
@@ -190,7 +217,9 @@ class _Reader:
             )
         return is_beyond | (lon < -360) | (lon > 360)
 
-    def _screen(self, reasons: dict[str, pd.Series], needed: list[int]) -> tuple[pd.Series, dict[str, int]]:
+    def _screen(
+        self, reasons: dict[str, pd.Series], needed: list[int]
+    ) -> tuple[pd.Series, dict[str, int]]:
         """Which rows stay, and how many went for each reason, the first that applies."""
         cells = self.table.cells
         is_kept, is_bad, dropped = pd.Series(True, cells.index), pd.Series(False, cells.index), {}
@@ -204,9 +233,9 @@ class _Reader:
             line = is_bad.idxmax()
             reason = next(reason for reason, applies in reasons.items() if applies[line])
             raise InputError(
-                f"{is_bad.sum()} of {len(cells)} rows cannot be used, and the limit is a tenth. The "
-                f"first is on line {line} ({reason.replace('_', ' ')}): {cells.loc[line, needed].tolist()}. "
-                "Correct the file, or choose other columns with data.columns."
+                f"{is_bad.sum()} of {len(cells)} rows cannot be used, and the limit is a tenth. "
+                f"The first is on line {line} ({reason.replace('_', ' ')}): "
+                f"{cells.loc[line, needed].tolist()}. Correct the file, or check data.columns."
             )
         if not is_kept.any():
             raise InputError("every row is empty or NaN in a needed column. Check data.columns.")

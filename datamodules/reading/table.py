@@ -61,7 +61,9 @@ def read_table(path: Path, is_header: IsHeader) -> Table:
 def _text(path: Path) -> str:
     if path.suffix.lower() == ".zip":
         archive = zipfile.ZipFile(path)
-        members = [name for name in archive.namelist() if not re.search(r"/$|(^|/)(\.|__MACOSX)", name)]
+        members = [
+            name for name in archive.namelist() if not re.search(r"/$|(^|/)(\.|__MACOSX)", name)
+        ]
         if len(members) != 1:
             raise InputError(f"it holds {len(members)} files. Unpack it and give the one to read.")
         stream = archive.open(members[0])
@@ -76,7 +78,9 @@ def _text(path: Path) -> str:
 
 
 def _parse(text: str, is_header: IsHeader) -> Table:
-    head = [line.rstrip("\n") for line in islice(io.StringIO(text[: 2**20], newline=None), _HEAD_LINES)]
+    head = [
+        line.rstrip("\n") for line in islice(io.StringIO(text[: 2**20], newline=None), _HEAD_LINES)
+    ]
     splits = {separator: [_split(line, separator) for line in head] for separator in _SEPARATORS}
     separator, start, names = _find_layout(splits, is_header)
     widest = max(map(len, splits[separator][start:]), default=0)
@@ -96,7 +100,9 @@ def _parse(text: str, is_header: IsHeader) -> Table:
     cells.index += start + 1
     is_used = (cells.fillna("") != "").any()
     width = len(names) if names else widest
-    cells = cells.loc[:, is_used | (cells.columns < width)].fillna("").apply(lambda c: c.str.strip())
+    cells = (
+        cells.loc[:, is_used | (cells.columns < width)].fillna("").apply(lambda c: c.str.strip())
+    )
     is_row = (cells != "").any(axis=1) & ~cells[0].str.match(r"#(\s|$|[^N\d])")
     if names:
         # Joined files repeat their header.
@@ -109,7 +115,10 @@ def _parse(text: str, is_header: IsHeader) -> Table:
 
 def _split(line: str, separator: str) -> list[str]:
     line = " ".join(line.split()) if separator == " " else line
-    return [cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])]
+    return [
+        cell.strip()
+        for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+    ]
 
 
 def _find_layout(
@@ -136,10 +145,12 @@ def _find_layout(
     if first == len(rows):
         first = next((index for index, row in enumerate(rows) if numbers(row)), len(rows))
     if first == len(rows):
-        raise InputError("it has no rows of numbers, or is not text in UTF-8, UTF-16 or Windows-1252.")
+        raise InputError(
+            "it has no rows of numbers, or is not text in UTF-8, UTF-16 or Windows-1252."
+        )
     above = next((row for row in reversed(rows[:first]) if any(row)), [])
     is_names = len(_trim(above)) >= len(_trim(rows[first]))
-    is_names &= not (above and above[0].startswith("#") and separator == " ")
+    is_names &= not (above and above[0].startswith("#"))
     return separator, first, _trim(above) if is_names else None
 
 

@@ -40,7 +40,9 @@ def as_degrees(cells: pd.Series, positive: str, negative: str) -> pd.Series:
     """Decimal degrees, or degrees, minutes and seconds, with a sign or a hemisphere's letter."""
     degrees = as_numbers(cells)
     parts = _normalised(cells[degrees.isna()]).str.extract(_SEXAGESIMAL)
-    whole, minutes, seconds = (parts[name].astype(float) for name in ("degrees", "minutes", "seconds"))
+    whole, minutes, seconds = (
+        parts[name].astype(float) for name in ("degrees", "minutes", "seconds")
+    )
     letter = parts["before"].fillna("") + parts["after"].fillna("")
     is_minus = parts["sign"] == "-"
     is_valid = ~((minutes >= 60) | (seconds >= 60))
@@ -73,7 +75,9 @@ def as_times(cells: pd.Series, day_first: bool | None) -> tuple[pd.Series, bool]
         if numbers.count() >= (~is_empty(cells)).sum() / 2:
             return numbers, False
         cells = _as_dates(cells.astype(str), day_first)
-    return (pd.to_datetime(cells, utc=True) - pd.Timestamp(0, tz="UTC")) / pd.Timedelta(seconds=1), True
+    return (pd.to_datetime(cells, utc=True) - pd.Timestamp(0, tz="UTC")) / pd.Timedelta(
+        seconds=1
+    ), True
 
 
 def _as_dates(text: pd.Series, day_first: bool | None) -> pd.Series:

@@ -48,9 +48,5 @@ class Synthetic(PointsDataModule):
         return self.manifold.expmap(x, sigma * self.manifold.tangent(x, noise))
 
 
-def pick(options: Tensor, count: int, generator: Generator) -> Tensor:
-    return options[torch.randint(len(options), (count,), generator=generator)]
-
-
 def shares(count: int, generator: Generator) -> Tensor:
     return torch.rand(count, generator=generator, dtype=torch.float64)

@@ -7,9 +7,10 @@ import torch
 from scipy.special import i0
 from torch import Generator, Tensor
 
-from datamodules.synthetic.base import Synthetic, pick, shares
+from datamodules.synthetic.base import Synthetic, shares
 from rnsde_lightning.errors import require_count, require_positive
 from rnsde_lightning.manifolds import Manifold
+from rnsde_lightning.tensors import resample
 
 
 class HelixCoils(Synthetic):
@@ -18,7 +19,12 @@ class HelixCoils(Synthetic):
     home = ("RingTorus", 2, "+manifold=torus")
 
     def __init__(
-        self, manifold: Manifold, strands: int = 2, windings: int = 5, sigma: float = 0.03, **options: Any
+        self,
+        manifold: Manifold,
+        strands: int = 2,
+        windings: int = 5,
+        sigma: float = 0.03,
+        **options: Any,
     ) -> None:
         super().__init__(manifold, **options)
         require_count(**{"data.strands": strands})
@@ -28,7 +34,11 @@ class HelixCoils(Synthetic):
 
     def draw(self, count: int, generator: Generator) -> Tensor:
         u = math.tau * shares(count, generator)
-        offset = pick(torch.arange(self.strands).double(), count, generator) * math.tau / self.strands
+        offset = (
+            resample(torch.arange(self.strands).double(), count, generator)
+            * math.tau
+            / self.strands
+        )
         coils = self.manifold.from_coordinates(torch.stack([u, self.windings * u + offset], -1))
         return self.scatter(coils, self.sigma, generator)
 
@@ -45,9 +55,9 @@ class VonMisesMixture(FlatTorusTarget):
         self.centres = manifold.from_coordinates(centres).double()
 
     def draw(self, count: int, generator: Generator) -> Tensor:
-        return self.manifold.kernel.sample(pick(self.centres, count, generator), 1.0, generator)
+        return self.manifold.kernel.sample(resample(self.centres, count, generator), 1.0, generator)
 
-    def true_log_prob(self, x: Tensor) -> Tensor:  # type: ignore[override]
+    def true_log_prob(self, x: Tensor) -> Tensor:
         terms = (x.unsqueeze(-2) - self.centres.to(x)).cos().sum(-1)
         return terms.logsumexp(-1) - math.log(len(self.centres) * (math.tau * i0(1)) ** 2)
 
@@ -58,9 +68,11 @@ class Correlated(FlatTorusTarget):
     _PHASE = 1.94
 
     def draw(self, count: int, generator: Generator) -> Tensor:
-        total = self.manifold.kernel.sample(torch.full((count, 2), self._PHASE).double(), 1.0, generator)[:, 0]
+        total = self.manifold.kernel.sample(
+            torch.full((count, 2), self._PHASE).double(), 1.0, generator
+        )[:, 0]
         u = math.tau * shares(count, generator)
         return self.manifold.from_coordinates(torch.stack([u, total - u], -1))
 
-    def true_log_prob(self, x: Tensor) -> Tensor:  # type: ignore[override]
+    def true_log_prob(self, x: Tensor) -> Tensor:
         return (x.sum(-1) - self._PHASE).cos() - math.log(math.tau**2 * i0(1))

@@ -28,7 +28,9 @@ _DIVERGED = 200.0
 
 def evaluate(model: DensityModel, split: Split) -> dict[str, float]:
     """Scores on the test points, averaged over snapshots, and on any held-out snapshots."""
-    train, test, held_out = (part.to(model.device) for part in (split.train, split.test, split.held_out))
+    train, test, held_out = (
+        part.to(model.device) for part in (split.train, split.test, split.held_out)
+    )
     scores = _average(
         [
             _score_snapshot(model, time, seen, unseen, len(test.times))
@@ -44,13 +46,22 @@ def evaluate(model: DensityModel, split: Split) -> dict[str, float]:
 
 
 def validation_nll(model: DensityModel, val: Populations) -> Tensor:
-    """A quick and loose figure for each of the same points of the last snapshot, with the same noise."""
+    """A quick, loose figure for each point of the last snapshot. Points and noise never vary."""
     return -model.log_prob(subsample(val.points[-1], 1000, seeded(_SEED)), paths=4, seed=_SEED)
 
 
 def true_nll(log_prob: Callable[[Tensor], Tensor], split: Split) -> float:
     """The entropy of a known law, estimated on the very points that a model is scored on."""
     return -float(log_prob(_scored(split.test.points[0], 1).double()).mean())
+
+
+def sampler_w2(
+    manifold: Manifold, sample: Callable[[int], Tensor], train: Tensor, test: Tensor
+) -> tuple[float, float]:
+    """W2 from samples to test points, and its floor: the same from as many training points."""
+    size = min(len(test), len(train), _W2_POINTS)
+    w2 = partial(_mean_w2, manifold, test, size)
+    return w2(_sampler(sample, size)), w2(_resampler(train, size))
 
 
 def _scored(test: Tensor, snapshots: int) -> Tensor:
@@ -70,17 +81,14 @@ def _score_snapshot(
 ) -> dict[str, float]:
     nll = -float(model.log_prob(_scored(test, snapshots), time=time, seed=_SEED).mean())
     if not nll < math.log(model.manifold.volume) + _DIVERGED:
-        raise NumericalError(f"The model has diverged: its test NLL is {nll:.3g}. Lower optimizer.lr.")
+        raise NumericalError(
+            f"The model has diverged: its test NLL is {nll:.3g}. Lower optimizer.lr."
+        )
     mass, mass_error = total_mass(model, time, max(1024, _MASS_DRAWS // snapshots), _SEED)
-    size = min(len(test), len(train), _W2_POINTS)
-    w2 = partial(_mean_w2, model.manifold, test, size)
-    return {
-        "nll": nll,
-        "mass": mass,
-        "mass_error": mass_error,
-        "w2": w2(_sampler(model, time, size)),
-        "w2_floor": w2(_resampler(train, size)),
-    }
+    w2, floor = sampler_w2(
+        model.manifold, partial(model.sample, seed=_SEED, time=time), train, test
+    )
+    return {"nll": nll, "mass": mass, "mass_error": mass_error, "w2": w2, "w2_floor": floor}
 
 
 def _score_held_out(
@@ -92,14 +100,14 @@ def _score_held_out(
     size = min(len(cloud), len(before), len(after), _W2_POINTS)
     w2 = partial(_mean_w2, model.manifold, cloud, size)
     return {
-        "held_out/w2": w2(_sampler(model, time, size)),
+        "held_out/w2": w2(_sampler(partial(model.sample, seed=_SEED, time=time), size)),
         "held_out/w2_previous": w2(_resampler(before, size)),
         "held_out/w2_next": w2(_resampler(after, size)),
     }
 
 
-def _sampler(model: DensityModel, time: float | None, size: int) -> Callable[[int], Tensor]:
-    return model.sample(_W2_DRAWS * size, _SEED, time=time).split(size).__getitem__
+def _sampler(sample: Callable[[int], Tensor], size: int) -> Callable[[int], Tensor]:
+    return sample(_W2_DRAWS * size).split(size).__getitem__
 
 
 def _resampler(points: Tensor, size: int) -> Callable[[int], Tensor]:

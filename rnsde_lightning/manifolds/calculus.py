@@ -62,7 +62,7 @@ def derive_geometry(jacobian: Tensor, hessian: Tensor) -> LocalGeometry:
 
 
 def laplacian(function: Callable[[Tensor], Tensor], q: Tensor, geometry: LocalGeometry) -> Tensor:
-    """Δf = g^ij ∂_ij f − g^jk Γ^i_jk ∂_i f, which is (16) corrected, for f from [..., 2] to [...]."""
+    """Δf = g^ij ∂_ij f − g^jk Γ^i_jk ∂_i f, which is (16) corrected. f maps [..., 2] to [...]."""
     gradient, hessian = derivatives(lambda near: function(near).unsqueeze(-1), q)
     second_order = (geometry.cometric * hessian.squeeze(-1)).sum((-1, -2))
     return (second_order + 2 * (geometry.ito_drift * gradient.squeeze(-1)).sum(-1)).to(q.dtype)

@@ -19,7 +19,7 @@ _ALLOWED_ERROR = 2e-3
 
 
 def evaluate_series(terms: Tensor, q: Tensor) -> Tensor:
-    """Σ a cos(k·q) + b sin(k·q) for rows (k, a, b) of `terms` [count, 2 + 3 + 3]: [..., 2] to [..., 3]."""
+    """Σ a cos(k·q) + b sin(k·q) over the rows (k, a, b) of `terms`: [..., 2] to [..., 3]."""
     waves, cosines, sines = terms.to(q).split([2, 3, 3], -1)
     phases = q @ waves.T
     return phases.cos() @ cosines + phases.sin() @ sines
@@ -45,8 +45,9 @@ def fit_series(embedding: Embedding, domain: str) -> Tensor:
     error = np.abs(fitted - _sample(embedding, domain, between[..., 0], between[..., 1])).max()
     if not error < _ALLOWED_ERROR * size:
         raise InputError(
-            f"The embedding is not a smooth closed surface over the domain {domain!r}. On 'sphere', "
-            "u runs from pole to pole (0 to π) and v has period 2π. On 'torus' both have period 2π."
+            f"The embedding is not a smooth closed surface over the domain {domain!r}. "
+            "On 'sphere', u runs from pole to pole (0 to π) and v has period 2π. "
+            "On 'torus' both have period 2π."
         )
     return terms
 

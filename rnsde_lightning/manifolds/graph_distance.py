@@ -44,7 +44,9 @@ class GraphDistance:
         """[..., n, m] distances. Interpolating one side at a time is several times quicker."""
         (rows, row_weights), (columns, column_weights) = self._nodes(x), self._nodes(y)
         from_x = (self.ratios[rows] * row_weights.unsqueeze(-1)).sum(-2)
-        picked = from_x.gather(-1, columns.mT.flatten(-2).unsqueeze(-2).expand(*rows.shape[:-1], -1))
+        picked = from_x.gather(
+            -1, columns.mT.flatten(-2).unsqueeze(-2).expand(*rows.shape[:-1], -1)
+        )
         ratio = (picked.unflatten(-1, (4, -1)) * column_weights.mT.unsqueeze(-3)).sum(-2)
         embed = self.surface.embed
         return ratio * torch.cdist(embed(x.double()), embed(y.double())).to(x.dtype)
@@ -61,4 +63,6 @@ class GraphDistance:
             nodes.append(pair % count if atlas.periodic[axis] else pair.clamp(0, count - 1))
             weights.append(torch.stack([below + 1 - position, position - below], -1))
         corners = nodes[0].unsqueeze(-1) * self.shape[1] + nodes[1].unsqueeze(-2)
-        return corners.flatten(-2), (weights[0].unsqueeze(-1) * weights[1].unsqueeze(-2)).flatten(-2)
+        return corners.flatten(-2), (weights[0].unsqueeze(-1) * weights[1].unsqueeze(-2)).flatten(
+            -2
+        )

@@ -38,7 +38,9 @@ class ParametricSurface(Surface):
         require_choice("domain", domain, ("sphere", "torus"))
         super().__init__(Sphere() if domain == "sphere" else FlatTorus())
         self.domain_name, self.terms = domain, terms
-        self._atlas = {"sphere": PolarAtlas, "torus": AngleAtlas}[domain](self.embed, orthogonal=False)
+        self._atlas = {"sphere": PolarAtlas, "torus": AngleAtlas}[domain](
+            self.embed, orthogonal=False
+        )
         self.atlas.tabulate()
         self._measure()
 
@@ -54,7 +56,9 @@ class ParametricSurface(Surface):
         except Exception as error:
             raise InputError(f"Cannot run {path}: {error}. Check manifold.path.") from error
         if not {"embedding", "domain"} <= names.keys():
-            raise InputError(f"{path} must define embedding(u, v), and domain = 'sphere' or 'torus'.")
+            raise InputError(
+                f"{path} must define embedding(u, v), and domain = 'sphere' or 'torus'."
+            )
         return cls.from_function(names["embedding"], names["domain"])
 
     @property
@@ -111,7 +115,9 @@ class ParametricSurface(Surface):
         speed = self.inner(x, v, keepdim=True)
         x, v = self._glide(x, v, durations[:1].sum(0) / 2)
         for index, duration in enumerate(durations):
-            x, v = self._glide(x, self._bend(x, v, duration), durations[index : index + 2].sum(0) / 2)
+            x, v = self._glide(
+                x, self._bend(x, v, duration), durations[index : index + 2].sum(0) / 2
+            )
         return x, v * ((speed + 1e-30) / (self.inner(x, v, keepdim=True) + 1e-30)).sqrt()
 
     def _glide(self, x: Tensor, v: Tensor, duration: Tensor) -> tuple[Tensor, Tensor]:
@@ -128,7 +134,9 @@ class ParametricSurface(Surface):
             return -(excess * w[..., None, :, None] * w[..., None, None, :]).sum((-1, -2))
 
         w = self.atlas.components(q, chart, v)
-        return self.atlas.vector(q, chart, w + duration * acceleration(w + duration / 2 * acceleration(w)))
+        return self.atlas.vector(
+            q, chart, w + duration * acceleration(w + duration / 2 * acceleration(w))
+        )
 
     def _measure(self) -> None:
         """Sets the area and the length scales, by quadrature."""
@@ -137,7 +145,9 @@ class ParametricSurface(Surface):
         stretch = self.log_stretch(x).exp()
         if not stretch.min() > 1e-4 * stretch.max():
             raise InputError("The embedding pinches or folds. Is the domain 'sphere' or 'torus'?")
-        areas = stretch * vector_norm(self.atlas.basis(q, self.atlas.first_chart(q)), dim=-1).prod(-1)
+        areas = stretch * vector_norm(self.atlas.basis(q, self.atlas.first_chart(q)), dim=-1).prod(
+            -1
+        )
         self.volume = float(areas.mean()) * math.prod(high - low for low, high in self.atlas.bounds)
         self.largest_stretch = 1.02 * float(stretch.max())
         variance = self.embed(x).T.cov(aweights=areas).trace()

@@ -22,7 +22,7 @@ _SLICES_PER_CELL = 24
 
 
 class RingDistance:
-    """Squared distance: a flat estimate ρ₀ρ₁Δu² + r²Δv², exact when short, times a tabulated ratio."""
+    """Squared distance: ρ₀ρ₁Δu² + r²Δv², which is exact when short, times a tabulated ratio."""
 
     def __init__(self, R: float, r: float) -> None:
         self.R, self.r = R, r
@@ -52,7 +52,9 @@ class RingDistance:
         where = [(2 * around - 1).expand_as(row), row * (2 / (self.planes.shape[1] - 1)) - 1]
         self.planes = self.planes.to(row.device)
         planes = self.planes.to(row.dtype).expand(2, -1, -1, -1)
-        found = grid_sample(planes, torch.stack(where, -1).view(2, 1, -1, 2), "bilinear", "border", True)
+        found = grid_sample(
+            planes, torch.stack(where, -1).view(2, 1, -1, 2), "bilinear", "border", True
+        )
         below, above = (channel.view_as(row) for channel in found.unbind(1))
         return below.lerp(above, position - plane)
 
@@ -64,7 +66,9 @@ class RingDistance:
         cells = self.cells
         nodes = torch.arange(cells + 1)
         around = nodes.double() * math.pi / cells
-        turns = torch.arange(cells * _TURNS_PER_CELL + 1).double() * math.pi / (cells * _TURNS_PER_CELL)
+        turns = (
+            torch.arange(cells * _TURNS_PER_CELL + 1).double() * math.pi / (cells * _TURNS_PER_CELL)
+        )
         turning = self._rho(turns)
         constants = torch.cat([turning, turning[-1] * torch.linspace(0, math.pi / 2, 48).sin()])
         climbs = self._climbs(constants)
@@ -78,7 +82,9 @@ class RingDistance:
             )
             monotone = (climb.float()[:, None] + torch.outer(around, constants).float()).amax(-1)
             ends = low + cells, high.clamp_max(cells) + cells
-            detour = (detours[ends[0]] + detours[ends[1]]).masked_fill(high[:, None] >= cells, math.inf)
+            detour = (detours[ends[0]] + detours[ends[1]]).masked_fill(
+                high[:, None] >= cells, math.inf
+            )
             # With Δu to spare the path runs along the parallel where it turns: still a real path.
             is_short = (sweeps[ends[0]] + sweeps[ends[1]])[:, None] > around[:, None]
             lengths = detour.float()[:, None] + torch.outer(around, turning).float()

@@ -50,7 +50,7 @@ class Model(nn.Module, ABC):
 
     @property
     def default_steps(self) -> int:
-        """The length of training when no budget is given. Zero if `prepare` does all the fitting."""
+        """The length of training when no budget is given. Zero if `prepare` does it all."""
         return 0
 
     def default_optimizer(self, parameters: Iterable[Tensor]) -> Optimizer:

@@ -85,7 +85,9 @@ class DensityModel(Model):
 
     def show_time(self, moment: float) -> str:
         if self.layout["dated"]:
-            return pd.Timestamp(moment, unit="s").isoformat(" ", "seconds").removesuffix(" 00:00:00")
+            return (
+                pd.Timestamp(moment, unit="s").isoformat(" ", "seconds").removesuffix(" 00:00:00")
+            )
         return f"{moment:g}"
 
     def fokker_planck(self, cells: int = DEFAULT_CELLS) -> GridDensity | None:

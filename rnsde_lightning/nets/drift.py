@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import cache
 
 import torch
-from torch import Tensor, nn
+from torch import Generator, Tensor, nn
 from torch.nn.functional import silu
 
 from rnsde_lightning.manifolds import Manifold
@@ -29,6 +29,7 @@ class DriftNetwork(nn.Module):
         finest: The smallest length that the field must resolve.
         mixed_precision: Run the hidden layers in bfloat16, on hardware that has it.
         conditions: How many further inputs `forward` takes.
+        dropout: The share of hidden units that `forward` drops when it is given a generator.
     """
 
     centre: Tensor
@@ -44,9 +45,11 @@ class DriftNetwork(nn.Module):
         features: int,
         mixed_precision: bool,
         conditions: int = 0,
+        dropout: float = 0.0,
     ) -> None:
         super().__init__()
         self.manifold, self.spread, self.mixed_precision = manifold, spread, mixed_precision
+        self.dropout = dropout
         self.register_buffer("centre", torch.tensor(centre), persistent=False)
         self.space = FourierFeatures(len(centre), features, 1 / spread, 1 / min(finest, spread))
         self.time = TimeFeatures(_TIME_FEATURES)
@@ -59,8 +62,15 @@ class DriftNetwork(nn.Module):
             nn.init.zeros_(zeros)
         nn.init.ones_(self.gain.bias)
 
-    def forward(self, x: Tensor, time: Tensor, blur: Tensor, *conditions: Tensor) -> Tensor:
-        """Points [n, point_dim] to tangent vectors. The other inputs are all [1, 1] or all [n, 1]."""
+    def forward(
+        self,
+        x: Tensor,
+        time: Tensor,
+        blur: Tensor,
+        *conditions: Tensor,
+        generator: Generator | None = None,
+    ) -> Tensor:
+        """Points [n, point_dim] to tangent vectors. Other inputs are all [1, 1] or all [n, 1]."""
         embedded = self.manifold.embed(x) - self.centre
         features = self.space(embedded, blur)
         position = embedded * (blur.square() + self.spread**2 / embedded.shape[-1]).rsqrt()
@@ -70,9 +80,20 @@ class DriftNetwork(nn.Module):
         with torch.autocast(x.device.type, torch.bfloat16, enabled=is_mixed):
             hidden = self.from_space(features) + self.from_context(context)
             for layer in self.hidden:
-                hidden = hidden + layer(silu(hidden))
+                hidden = hidden + layer(self._drop(silu(hidden), generator))
             raw = self.output(silu(hidden) * self.gain(timing))
         return self.manifold.tangent(x, raw.to(x.dtype))
+
+    def _drop(self, units: Tensor, generator: Generator | None) -> Tensor:
+        if generator is None or self.dropout == 0:
+            return units
+        # Rows are overlapping windows of one short random strip, since drawing a whole mask would
+        # take longer than the layer.
+        count, width = units.shape
+        is_kept = (
+            torch.rand(count + width - 1, generator=generator, device=units.device) > self.dropout
+        )
+        return units * (is_kept.to(units.dtype) / (1 - self.dropout)).unfold(0, width, 1)
 
 
 class IntervalNetworks(nn.Module):
@@ -82,13 +103,15 @@ class IntervalNetworks(nn.Module):
         super().__init__()
         self.networks = nn.ModuleList(make_network() for _ in range(count))
 
-    def forward(self, x: Tensor, time: Tensor, *others: Tensor) -> Tensor:
+    def forward(
+        self, x: Tensor, time: Tensor, *others: Tensor, generator: Generator | None = None
+    ) -> Tensor:
         interval = (time[:, 0] * len(self.networks)).long().clamp_max(len(self.networks) - 1)
         if len(interval) == 1:
-            return self.networks[int(interval)](x, time, *others)
+            return self.networks[int(interval)](x, time, *others, generator=generator)
         field = torch.zeros_like(x)
         for index, network in enumerate(self.networks):
             rows = interval == index
             inputs = (part[rows] for part in (x, time, *others))
-            field[rows] = network(*inputs)
+            field[rows] = network(*inputs, generator=generator)
         return field

@@ -6,13 +6,13 @@ import numpy as np
 from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
 from scipy.ndimage import gaussian_filter
+from scipy.spatial import KDTree
 from torch import Tensor
 
 from rnsde_lightning.plots.views import CoordinateView, View
 
 DATA_COLOUR, MODEL_COLOUR = "#16507b", "#c8401e"
-# A pixel is smoothed over just enough of its surroundings to take in about this many samples.
-_SAMPLES_PER_ESTIMATE = 12
+_NEIGHBOURS = 30
 
 
 def panels(view: View, rows: int, columns: int, width: float) -> Figure:
@@ -32,27 +32,30 @@ def density_figure(view: View, samples: Tensor, test: Tensor) -> Figure:
     axes = figure.subplots()
     density = _estimate_density(view, samples)
     image = view.shade(axes, density, colour_scale(density))
-    view.scatter(axes, test, DATA_COLOUR, 4)
-    view.frame(axes, f"Density of {len(samples):,} samples of the model, with held-out points")
+    view.scatter(axes, test, "#06223d", 5)
+    view.frame(axes, "Density of the model's samples, and held-out points")
     figure.colorbar(image, shrink=0.7, label="density per unit area")
     return figure
 
 
 def _estimate_density(view: View, samples: Tensor) -> np.ndarray:
     """Samples give a whole map in the time that `log_prob` would take for one row in a hundred."""
-    across, up = view.project(samples).T
-    counts = np.histogram2d(up, across, view.edges[::-1])[0] / len(samples)
-    volumes = np.nan_to_num(view.pixel_volumes)
-    density = np.zeros_like(counts)
-    for index, width in enumerate(20 / 1.5 ** np.arange(9)):
-        smooth = gaussian_filter(counts, width)
-        support = smooth * len(samples) * 4 * np.pi * width**2 / _SAMPLES_PER_ESTIMATE
-        trust = support**4 / (1 + support**4) if index else 1
-        density += trust * (smooth / (gaussian_filter(volumes, width) + 1e-300) - density)
-    return density + 0 * view.pixel_volumes
+    flat = view.project(samples)
+    pixel = view.pixel_area**0.5
+    # Each sample is spread about as far as its neighbours lie, to the nearest of a few widths.
+    reaches = KDTree(flat).query(flat, [_NEIGHBOURS], eps=0.5)[0][:, 0] / pixel
+    widths = 1.5 ** np.round(np.log(np.clip(reaches, 0.7, 16)) / np.log(1.5))
+    volumes, density = np.nan_to_num(view.pixel_volumes), 0 * view.pixel_volumes
+    for width in np.unique(widths):
+        across, up = flat[widths == width].T
+        shares = np.histogram2d(up, across, view.edges[::-1])[0] / len(samples)
+        density += gaussian_filter(shares, width) / (gaussian_filter(volumes, width) + 1e-300)
+    return density
 
 
-def samples_figure(view: View, data: Sequence[Tensor], samples: Sequence[Tensor], captions: Sequence[str]) -> Figure:
+def samples_figure(
+    view: View, data: Sequence[Tensor], samples: Sequence[Tensor], captions: Sequence[str]
+) -> Figure:
     """A pair of panels for each snapshot: side by side for one, in two rows for more."""
     shape = (1, 2) if len(data) == 1 else (2, len(data))
     figure = panels(view, *shape, 12 if len(data) == 1 else 16)
@@ -71,21 +74,32 @@ def paths_figure(view: View, paths: Tensor, data: Tensor) -> Figure:
     view.scatter(axes, data, "0.75")
     lines = view.trace(axes, paths)
     view.scatter(axes, paths[-1], MODEL_COLOUR, 22)
-    view.frame(axes, "Paths of the SDE from the uniform law, and their ends, over the data")
+    view.frame(axes, "Paths of the SDE and their ends, over the data")
     figure.colorbar(lines, shrink=0.7, label="share of the solver's steps")
     return figure
 
 
 def pairs_figure(view: CoordinateView, data: Tensor, samples: Tensor) -> Figure:
-    """Each pair of coordinates, up to eight: data below the diagonal, the model above, both on it."""
+    """Pairs of up to eight coordinates: data below the diagonal, the model above, both on it."""
     count = min(len(view.labels), 8)
-    figure = Figure((max(5, 1.6 * count),) * 2, layout="tight")
-    grid = figure.subplots(count, count, squeeze=False, gridspec_kw={"wspace": 0.08, "hspace": 0.08})
-    clouds = ((view.coordinates(data), DATA_COLOUR, "data"), (view.coordinates(samples), MODEL_COLOUR, "model"))
+    figure = Figure((max(5, 1.6 * count),) * 2, layout="constrained")
+    grid = figure.subplots(count, count, squeeze=False)
+    clouds = (
+        (view.coordinates(data), DATA_COLOUR, "data"),
+        (view.coordinates(samples), MODEL_COLOUR, "model"),
+    )
     for (row, column), axes in np.ndenumerate(grid):
         if row == column:
             for cloud, colour, name in clouds:
-                axes.hist(cloud[:, row], 60, view.limits[row], density=True, histtype="step", color=colour, label=name)
+                axes.hist(
+                    cloud[:, row],
+                    60,
+                    view.limits[row],
+                    density=True,
+                    histtype="step",
+                    color=colour,
+                    label=name,
+                )
         else:
             cloud, colour, _ = clouds[row < column]
             axes.plot(cloud[:, column], cloud[:, row], ".", markersize=1, color=colour, alpha=0.5)

@@ -17,7 +17,9 @@ _FRAMES = 20
 
 
 class EvolutionPlot:
-    def __init__(self, view: View, solution: GridDensity, show_time: Callable[[float], str]) -> None:
+    def __init__(
+        self, view: View, solution: GridDensity, show_time: Callable[[float], str]
+    ) -> None:
         self.view, self.solution, self.show_time = view, solution, show_time
         atlas, points = view.manifold.atlas, view.pixel_points
         assert atlas is not None
@@ -49,7 +51,9 @@ class EvolutionPlot:
             axes.title.set_text(self._caption(index))
             canvas.draw()
             figure.set_layout_engine("none")
-            frames.append(Image.fromarray(np.array(canvas.buffer_rgba())).quantize(128))
+            frames.append(
+                Image.fromarray(np.array(canvas.buffer_rgba())).convert("RGB").quantize(128)
+            )
         durations = [160] * (_FRAMES - 1) + [1500]
         frames[0].save(path, save_all=True, append_images=frames[1:], duration=durations, loop=0)
 
@@ -60,5 +64,7 @@ class EvolutionPlot:
         return f"t = {self.show_time(self.solution.times[index])}"
 
     def _pixels(self, index: int) -> np.ndarray:
-        density = map_coordinates(self.solution.densities[index].numpy(), self._cells, order=1, mode="nearest")
+        density = map_coordinates(
+            self.solution.densities[index].numpy(), self._cells, order=1, mode="nearest"
+        )
         return density + 0 * self.view.pixel_volumes

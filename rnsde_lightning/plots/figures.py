@@ -22,14 +22,19 @@ from rnsde_lightning.tensors import seeded, subsample
 
 _DENSITY_SAMPLES = 50_000
 _SCATTER_POINTS = 4000
-_PATHS = 16
+_PATHS = 8
 _MOST_PANELS = 6
 # A Fokker-Planck grid says nothing on a map narrower than this, in radians.
 _NARROWEST_GRID_VIEW = 0.8
 
 
 def draw_figures(
-    folder: Path, model: DensityModel, split: Split, history: pd.DataFrame, labels: Sequence[str], is_earth: bool
+    folder: Path,
+    model: DensityModel,
+    split: Split,
+    history: pd.DataFrame,
+    labels: Sequence[str],
+    is_earth: bool,
 ) -> list[Path]:
     """Writes the figures that suit the manifold and the model, and returns their paths."""
     folder.mkdir(parents=True, exist_ok=True)
@@ -46,13 +51,15 @@ def draw_figures(
     is_narrow = is_map and view.extent[1] - view.extent[0] < _NARROWEST_GRID_VIEW
     if not (is_narrow and len(model.times) > 1) and (solution := model.fokker_planck()):
         wide = WorldView(manifold, None, is_earth) if is_narrow else view
-        evolution = EvolutionPlot(wide, solution, model.show_time)
+        evolution = EvolutionPlot(
+            wide, solution, model.show_time if len(model.times) > 1 else "{:.2f}".format
+        )
         figures["fokker_planck"] = evolution.figure()
         written.append(folder / "fokker_planck.gif")
         evolution.animate(written[0])
     for name, figure in figures.items():
         written.append(folder / f"{name}.png")
-        figure.savefig(written[-1], dpi=110)
+        figure.savefig(written[-1], dpi=110, bbox_inches="tight")
     return written
 
 
@@ -85,5 +92,7 @@ def _snapshots_figure(view: View, model: DensityModel, split: Split) -> Figure:
     spaced = np.unique(np.linspace(0, len(snapshots) - 1, _MOST_PANELS).round().astype(int))
     times = [sorted(snapshots)[index] for index in spaced]
     data, captions = zip(*(snapshots[time] for time in times), strict=True)
-    samples = [model.sample(len(cloud), seed=0, time=time) for time, cloud in zip(times, data, strict=True)]
+    samples = [
+        model.sample(len(cloud), seed=0, time=time) for time, cloud in zip(times, data, strict=True)
+    ]
     return samples_figure(view, data, samples, captions)

@@ -25,8 +25,13 @@ class View(ABC):
         left, right, bottom, top = extent
         self.aspect = (right - left) / (top - bottom)
         rows = round((_PIXELS / self.aspect) ** 0.5)
-        self.edges = np.linspace(left, right, round(rows * self.aspect) + 1), np.linspace(bottom, top, rows + 1)
-        self.centres = np.stack(np.meshgrid(*((edges[1:] + edges[:-1]) / 2 for edges in self.edges)), -1)
+        self.edges = (
+            np.linspace(left, right, round(rows * self.aspect) + 1),
+            np.linspace(bottom, top, rows + 1),
+        )
+        self.centres = np.stack(
+            np.meshgrid(*((edges[1:] + edges[:-1]) / 2 for edges in self.edges)), -1
+        )
         self.pixel_area = (right - left) * (top - bottom) / self.centres[..., 0].size
 
     @abstractmethod
@@ -51,8 +56,9 @@ class View(ABC):
         axes.set(xlim=self.extent[:2], ylim=self.extent[2:], aspect="equal")
         axes.set_title(title, fontsize=10)
 
-    def scatter(self, axes: Axes, x: Tensor, colour: str, size: float = 2.5, **style: object) -> None:
-        axes.scatter(*self.project(x).T, s=size, c=colour, linewidths=0, zorder=3, **style)  # type: ignore[arg-type]
+    def scatter(self, axes: Axes, x: Tensor, colour: str, size: float = 2.5) -> None:
+        across, up = self.project(x).T
+        axes.scatter(across, up, s=size, c=colour, linewidths=0, zorder=3)
 
     def shade(self, axes: Axes, density: np.ndarray, norm: LogNorm) -> AxesImage:
         floored = np.maximum(density, norm.vmin or 0)
@@ -65,18 +71,22 @@ class View(ABC):
         shares = np.linspace(0, 1, len(flat) - 1).repeat(flat.shape[1])
         size = np.diff(self.extent)[::2]
         is_whole = (np.abs(segments[:, 1] - segments[:, 0]) < size / 3).all(-1)
-        lines = LineCollection(list(segments[is_whole]), array=shares[is_whole], linewidths=0.9, zorder=4)
+        lines = LineCollection(
+            list(segments[is_whole]), array=shares[is_whole], linewidths=0.9, zorder=4
+        )
         axes.add_collection(lines)
         return lines
 
 
 class CoordinateView(View):
-    """The first two coordinates, with angles in degrees: for backbone angles, a Ramachandran plot."""
+    """The first two coordinates, with angles in degrees: for φ and ψ, a Ramachandran plot."""
 
     def __init__(self, manifold: Manifold, labels: Sequence[str]) -> None:
         self.is_angular = manifold.coordinate_unit == "radians" and manifold.atlas is not None
         self.labels = [f"{label} (°)" if self.is_angular else label for label in labels]
-        bounds = manifold.atlas.bounds if self.is_angular and manifold.atlas else [(-1, 1)] * len(labels)
+        bounds = (
+            manifold.atlas.bounds if self.is_angular and manifold.atlas else [(-1, 1)] * len(labels)
+        )
         self.factor = float(np.rad2deg(1)) if self.is_angular else 1.0
         self.limits = [(low * self.factor, high * self.factor) for low, high in bounds]
         super().__init__(manifold, (*self.limits[0], *self.limits[min(1, len(labels) - 1)]))
@@ -94,11 +104,15 @@ class CoordinateView(View):
     @cached_property
     def pixel_volumes(self) -> np.ndarray:
         assert self.manifold.atlas is not None
-        geometry = self.manifold.atlas.geometry(torch.from_numpy(self.centres / self.factor), torch.tensor([False]))
+        geometry = self.manifold.atlas.geometry(
+            torch.from_numpy(self.centres / self.factor), torch.tensor([False])
+        )
         return geometry.log_volume.exp().numpy() * self.pixel_area / self.factor**2
 
     def _decorate(self, axes: Axes) -> None:
         axes.set_xlabel(self.labels[0], parse_math=False)
         axes.set_ylabel(self.labels[1], parse_math=False)
         if self.is_angular:
-            axes.set(xticks=np.linspace(*self.extent[:2], 5), yticks=np.linspace(*self.extent[2:], 5))
+            axes.set(
+                xticks=np.linspace(*self.extent[:2], 5), yticks=np.linspace(*self.extent[2:], 5)
+            )

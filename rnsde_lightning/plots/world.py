@@ -25,9 +25,11 @@ _NARROWEST_COAST = 0.08
 
 @cache
 def _land() -> np.ndarray:
-    """From 0 at sea to 1 on land, by the colours of the Natural Earth image that ships with cartopy."""
+    """From 0 at sea to 1 on land, by the colours of cartopy's Natural Earth image."""
     folder = Path(cartopy.config["repo_data_dir"]) / "raster" / "natural_earth"
-    red, green, blue = imread(folder / "50-natural-earth-1-downsampled.png")[..., :3].transpose(2, 0, 1)
+    red, green, blue = imread(folder / "50-natural-earth-1-downsampled.png")[..., :3].transpose(
+        2, 0, 1
+    )
     return gaussian_filter(((blue - red < 0.17) | (blue < green)).astype(float), 0.7)
 
 
@@ -46,7 +48,10 @@ class WorldView(View):
                 self.projection = crs.LambertAzimuthalEqualArea(lon, lat, globe=_UNIT_GLOBE)
                 self.is_whole = False
                 low, high = np.nanquantile(self.project(around), [0.002, 0.998], axis=0)
-                (x, y), half = (low + high) / 2, 0.58 * np.maximum(high - low, (high - low).max() / 2 + 1e-6)
+                (x, y), half = (
+                    (low + high) / 2,
+                    0.58 * np.maximum(high - low, (high - low).max() / 2 + 1e-6),
+                )
                 extent = (x - half[0], x + half[0], y - half[1], y + half[1])
         super().__init__(manifold, extent)
 
@@ -56,7 +61,9 @@ class WorldView(View):
 
     @cached_property
     def _pixel_degrees(self) -> np.ndarray:
-        lon, lat, _ = _DEGREES.transform_points(self.projection, *self.centres.transpose(2, 0, 1)).transpose(2, 0, 1)
+        lon, lat, _ = _DEGREES.transform_points(
+            self.projection, *self.centres.transpose(2, 0, 1)
+        ).transpose(2, 0, 1)
         degrees = np.stack([lat, lon], -1)
         return np.where(np.isfinite(degrees), degrees, np.nan)
 
@@ -73,7 +80,9 @@ class WorldView(View):
         grid = self.centres.transpose(2, 0, 1)
         if self.is_earth and self.extent[1] - self.extent[0] > _NARROWEST_COAST:
             rows, columns = _land().shape
-            where = np.nan_to_num([(90 - lat) / 180 * rows - 0.5, (lon + 180) / 360 * columns - 0.5])
+            where = np.nan_to_num(
+                [(90 - lat) / 180 * rows - 0.5, (lon + 180) / 360 * columns - 0.5]
+            )
             land = map_coordinates(_land(), where, order=1, mode="nearest") + 0 * lat
             axes.contour(*grid, land, [0.5], colors="0.35", linewidths=0.4, zorder=2)
         axes.set(xticks=[], yticks=[])
@@ -85,9 +94,16 @@ class WorldView(View):
         # Longitudes count from the map's middle, so that the antimeridian is no seam.
         middle = lon[lon.shape[0] // 2, lon.shape[1] // 2]
         offset = (lon - middle + 180) % 360 - 180
-        for degrees, letters in ((lat, "NS"), (np.where(abs(offset) < 175, middle + offset, np.nan), "EW")):
-            levels = MaxNLocator(5, steps=[1, 2, 5, 10]).tick_values(np.nanmin(degrees), np.nanmax(degrees))
-            lines = axes.contour(*grid, degrees, levels, colors="0.6", linewidths=0.4, linestyles="solid")
+        for degrees, letters in (
+            (lat, "NS"),
+            (np.where(abs(offset) < 175, middle + offset, np.nan), "EW"),
+        ):
+            levels = MaxNLocator(5, steps=[1, 2, 5, 10]).tick_values(
+                np.nanmin(degrees), np.nanmax(degrees)
+            )
+            lines = axes.contour(
+                *grid, degrees, levels, colors="0.6", linewidths=0.4, linestyles="solid"
+            )
             names = {level: _name_of((level + 180) % 360 - 180, letters) for level in levels}
             axes.clabel(lines, fmt=names, fontsize=7, colors="0.3")
 

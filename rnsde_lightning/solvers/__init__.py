@@ -13,7 +13,12 @@ from rnsde_lightning.solvers.driver import (
     simulate,
     walk,
 )
-from rnsde_lightning.solvers.fokker_planck import FiniteVolumes, GridDensity, fokker_planck, has_grid
+from rnsde_lightning.solvers.fokker_planck import (
+    FiniteVolumes,
+    GridDensity,
+    fokker_planck,
+    has_grid,
+)
 from rnsde_lightning.solvers.frame_bundle import FrameBundle
 from rnsde_lightning.solvers.geodesic_walk import GeodesicWalk
 from rnsde_lightning.solvers.path_density import PathDensity
@@ -22,8 +27,10 @@ __all__ = [
     "SDE",
     "SOLVERS",
     "ChartEuler",
+    "FiniteVolumes",
     "FrameBundle",
     "GeodesicWalk",
+    "GridDensity",
     "Increment",
     "PathDensity",
     "Process",
@@ -33,11 +40,9 @@ __all__ = [
     "State",
     "Step",
     "even_steps",
+    "fokker_planck",
+    "has_grid",
     "make_solver",
     "simulate",
     "walk",
-    "FiniteVolumes",
-    "GridDensity",
-    "fokker_planck",
-    "has_grid",
 ]

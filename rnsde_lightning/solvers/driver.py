@@ -122,7 +122,9 @@ def simulate(
     schedule = even_steps(SDE(manifold, drift, diffusion), 0.0, time, steps)
     start = x.reshape(-1, manifold.point_dim)
     path = []
-    for state in walk(make_solver(solver, manifold), start, schedule, seeded(seed, device=x.device)):
+    for state in walk(
+        make_solver(solver, manifold), start, schedule, seeded(seed, device=x.device)
+    ):
         if keep_path:
             path.append(state.point)
     kept = torch.stack(path) if keep_path else None

@@ -76,7 +76,7 @@ class FiniteVolumes:
         middles = q.flatten(0, 1)[sources] + offsets / 2
         self._face_points = atlas.point(middles, chart)
         geometry = atlas.geometry(middles, chart)
-        # Dotted with a vector, `_reach` gives its normal component times the distance between centres.
+        # Dotted with a vector, this gives its normal component times the gap between centres.
         lowered = offsets * geometry.metric.diagonal(0, -2, -1)
         basis = atlas.basis(middles, chart)
         self._reach = (lowered / basis.square().sum(-1)).unsqueeze(-1).mul(basis).sum(-2)
@@ -117,7 +117,9 @@ class FiniteVolumes:
         senders = np.concatenate([self._sources, self._sinks])
         receivers = np.concatenate([self._sinks, self._sources])
         shape = len(areas), len(areas)
-        flows = sparse.csc_array((np.concatenate([onward, back]), (receivers, senders)), shape=shape)
+        flows = sparse.csc_array(
+            (np.concatenate([onward, back]), (receivers, senders)), shape=shape
+        )
         return sparse.csc_array(sparse.diags_array(areas + flows.sum(0)) - flows)
 
 

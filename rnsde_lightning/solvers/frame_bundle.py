@@ -25,5 +25,7 @@ class FrameBundle(GeodesicWalk):
         velocity = increment.shift + increment.scale * rolled
         end, arrival = self.manifold.flow(state.point, velocity)
         frame = self.manifold.transport(state.point, velocity, state.frame)
-        # Without the projection, rounding would lift the frame off the tangent space.
-        return State(end, arrival, self.manifold.proju(end.unsqueeze(-2), frame))
+        # Rounding would build up, so project the frame and take a Newton step to orthonormality.
+        frame = self.manifold.proju(end[:, None], frame)
+        gram = self.manifold.inner(end[:, None, None], frame[:, :, None], frame[:, None])
+        return State(end, arrival, 1.5 * frame - 0.5 * gram @ frame)

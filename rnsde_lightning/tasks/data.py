@@ -34,7 +34,9 @@ class PopulationDataModule(LightningDataModule, ABC):
     def train_dataloader(self) -> Iterator[Batch]:
         rank = self.trainer.global_rank if self.trainer else 0
         for step in count():
-            yield self.split.train.draw(self.batch_size, seeded(self.seed, rank, step, _BATCH_STREAM))
+            yield self.split.train.draw(
+                self.batch_size, seeded(self.seed, rank, step, _BATCH_STREAM)
+            )
 
     def test_dataloader(self) -> range:
         return range(1)

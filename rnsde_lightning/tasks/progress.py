@@ -11,7 +11,12 @@ class BudgetBar(Callback):
     """In a file or a pipe, where a bar cannot move, it prints a line at each validation."""
 
     def on_train_start(self, trainer: Trainer, task: LightningModule) -> None:
-        columns = BarColumn(), TaskProgressColumn(), TimeRemainingColumn(), TextColumn("{task.description}")
+        columns = (
+            BarColumn(),
+            TaskProgressColumn(),
+            TimeRemainingColumn(),
+            TextColumn("{task.description}"),
+        )
         console = Console(stderr=True, highlight=False, quiet=not trainer.is_global_zero)
         self._bar = Progress("Training", *columns, console=console, refresh_per_second=2)
         self._row = self._bar.add_task("", total=1.0)
@@ -24,7 +29,11 @@ class BudgetBar(Callback):
             return
         self._shown = len(task.history)
         self._latest |= task.history[-1]
-        figures = [f"{name} {self._latest[name]:.3f}" for name in ("train/loss", "val/nll") if name in self._latest]
+        figures = [
+            f"{name} {self._latest[name]:.3f}"
+            for name in ("train/loss", "val/nll")
+            if name in self._latest
+        ]
         text = "  ".join([f"step {trainer.global_step}", *figures])
         self._bar.update(self._row, completed=task.spent, description=text)
         if "val/nll" in task.history[-1] and not self._bar.console.is_terminal:
@@ -34,6 +43,8 @@ class BudgetBar(Callback):
         self._bar.update(self._row, completed=1.0, description=f"step {trainer.global_step}")
         self._bar.stop()
 
-    def on_exception(self, trainer: Trainer, task: LightningModule, exception: BaseException) -> None:
+    def on_exception(
+        self, trainer: Trainer, task: LightningModule, exception: BaseException
+    ) -> None:
         if hasattr(self, "_bar"):
             self._bar.stop()

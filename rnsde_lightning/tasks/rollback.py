@@ -20,10 +20,15 @@ class Rollback:
     def review(self, losses: Tensor) -> bool:
         """Takes the loss of each validation point. Says whether it put the best weights back."""
         if self._best is None or losses.mean() < self._best[0].mean():
-            self._best = losses, {name: part.clone() for name, part in self._model.state_dict().items()}
+            self._best = (
+                losses,
+                {name: part.clone() for name, part in self._model.state_dict().items()},
+            )
             return False
         excess = losses - self._best[0]
-        if len(excess) < 2 or excess.mean() <= _STANDARD_ERRORS * excess.std() / math.sqrt(len(excess)):
+        if len(excess) < 2 or excess.mean() <= _STANDARD_ERRORS * excess.std() / math.sqrt(
+            len(excess)
+        ):
             return False
         self._model.load_state_dict(self._best[1])
         self.rate_factor *= _RATE_CUT

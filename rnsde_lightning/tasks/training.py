@@ -41,13 +41,24 @@ def quiet_lightning() -> Iterator[None]:
 
 def make_trainer(accelerator: str = "auto", progress_bar: bool = True, **options: Any) -> Trainer:
     """A Trainer that leaves the length of training, checkpoints and the bar to the task."""
-    defaults = {"devices": 1, "logger": False, "max_epochs": 1, "inference_mode": False}
-    ours = {"enable_checkpointing": False, "enable_progress_bar": False, "enable_model_summary": False}
+    defaults: dict[str, Any] = {
+        "devices": 1,
+        "logger": False,
+        "max_epochs": 1,
+        "inference_mode": False,
+    }
+    ours = {
+        "enable_checkpointing": False,
+        "enable_progress_bar": False,
+        "enable_model_summary": False,
+    }
     accelerator = default_device().type if accelerator == "auto" else accelerator
     callbacks = [BudgetBar()] * progress_bar + list(options.pop("callbacks", ()))
     try:
         with quiet_lightning():
-            trainer = Trainer(accelerator=accelerator, callbacks=callbacks, **defaults | ours | options)
+            trainer = Trainer(
+                accelerator=accelerator, callbacks=callbacks, **defaults | ours | options
+            )
     except (MisconfigurationException, TypeError) as error:
         raise InputError(f"{error} Check the trainer's settings, or use trainer=cpu.") from error
     if trainer.world_size > 1:
@@ -107,5 +118,7 @@ def _as_moments(times: Array, count: int) -> tuple[np.ndarray, bool]:
     if dated := times.dtype.kind == "M":
         times = (times - np.datetime64(0, "s")) / np.timedelta64(1, "s")
     if times.shape != (count,) or times.dtype.kind not in "iuf" or not np.isfinite(times).all():
-        raise InputError(f"times must hold one finite number or datetime64 for each of the {count} points.")
+        raise InputError(
+            f"times must hold one finite number or datetime64 for each of the {count} points."
+        )
     return times.astype(np.float64), dated

@@ -43,7 +43,9 @@ class Transport:
 
     def solve(self, x: Tensor, y: Tensor, a: Tensor, b: Tensor) -> tuple[Potential, Tensor]:
         """The potential on x's side of OT_ε(x, y), and its values at x, differentiable in both."""
-        return self._solve(lambda gibbs: solve(gibbs, as_rows(a), as_rows(b), *self._limits), x, y, b)
+        return self._solve(
+            lambda gibbs: solve(gibbs, as_rows(a), as_rows(b), *self._limits), x, y, b
+        )
 
     def divergence(self, x: Tensor, y: Tensor, a: Tensor, b: Tensor, debias: bool) -> Divergence:
         across, f = self.solve(x, y, a, b)
@@ -59,8 +61,10 @@ class Transport:
         return self.epsilon, self.tolerance, self.max_iterations
 
     def _half_own_cost(self, x: Tensor, a: Tensor) -> tuple[Potential, Tensor]:
-        """The potential of OT_ε(x, x), and half that cost. By symmetry one side has the gradient."""
-        own, f = self._solve(lambda gibbs: solve_symmetric(gibbs, as_rows(a), *self._limits), x, x.detach(), a)
+        """The potential of OT_ε(x, x), and half that cost. One side carries the gradient."""
+        own, f = self._solve(
+            lambda gibbs: solve_symmetric(gibbs, as_rows(a), *self._limits), x, x.detach(), a
+        )
         # Averaging the potential with its transform makes the error of second order.
         return own, (a * (f + (own.dual - f.detach()) / 2)).sum(-1)
 
@@ -78,7 +82,9 @@ class Transport:
             )
         dual = solution.g.view(b.shape)
         potential = Potential(self.manifold, y, dual, b.detach(), self.epsilon)
-        return potential, potential(x) if cost is None else soft_minimum(cost, dual, b, self.epsilon)
+        return potential, potential(x) if cost is None else soft_minimum(
+            cost, dual, b, self.epsilon
+        )
 
     def _large_gibbs(self, x: Tensor, y: Tensor) -> Gibbs:
         x, y = _as_batch(x), _as_batch(y)

@@ -18,9 +18,12 @@ LOWEST_EXPONENT = -55.0
 # Below this many entries BLAS stays on one thread, and so does not fight torch for the cores.
 _SMALL = 400_000
 _BLOCK = 2**20
+_NUMPY_DEVICE = "cpu"
 
 
-def exponentiate(cost: Tensor, g: Tensor, epsilon: float, out: Tensor | None = None) -> Any:
+def exponentiate(
+    cost: Tensor, g: Tensor, epsilon: float, out: Tensor | None = None
+) -> tuple[Tensor, Tensor]:
     """K = exp((f + g − cost)/ε), and the f [batch, n] that makes each row's largest entry 1."""
     rate = 1 / (epsilon * math.log(2))
     exponent = torch.sub((g * rate).unsqueeze(-2), cost, alpha=rate, out=out)
@@ -37,7 +40,7 @@ class Gibbs:
 
     def __init__(self, cost: Tensor) -> None:
         self.cost = cost
-        self.arrays: Any = np if cost.device.type == "cpu" else torch
+        self.arrays: Any = np if cost.device.type == _NUMPY_DEVICE else torch
         self._kernel = torch.empty_like(cost, memory_format=torch.contiguous_format)
 
     def spread(self) -> float:
@@ -67,7 +70,9 @@ class Gibbs:
         # MKL gives a matrix-vector product one thread, but shares out a batch of them.
         parts = math.gcd(kernel.shape[1], 64)
         products = [
-            torch.bmm(torch.from_numpy(vector).expand(parts, 1, -1), one.view(parts, -1, len(vector)).mT)
+            torch.bmm(
+                torch.from_numpy(vector).expand(parts, 1, -1), one.view(parts, -1, len(vector)).mT
+            )
             for one, vector in zip(kernel, v, strict=True)
         ]
         return torch.stack(products).flatten(1).numpy()

@@ -14,7 +14,7 @@ _BLOCK = 2**22
 
 
 def soft_minimum(cost: Tensor, g: Tensor, weights: Tensor, epsilon: float) -> Tensor:
-    """−ε log Σ_j weights_j exp((g_j − cost_ij)/ε), which is −H of (1), (2): [..., n, m] to [..., n].
+    """−ε log Σ_j weights_j exp((g_j − cost_ij)/ε), the −H of (1), (2): [..., n, m] to [..., n].
 
     Only the cost carries a gradient, and that gradient is the plan's rows (41).
     """

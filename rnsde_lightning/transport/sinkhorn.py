@@ -55,7 +55,9 @@ def sinkhorn(
     if cost.ndim < 2 or cost.numel() == 0:
         raise InputError(f"cost must be a matrix [..., n, m], but its shape is {list(cost.shape)}.")
     if not cost.detach().sum().isfinite():
-        raise InputError("cost holds NaN or infinite values. Forbid a pair with a large finite cost.")
+        raise InputError(
+            "cost holds NaN or infinite values. Forbid a pair with a large finite cost."
+        )
     *batch, n, m = cost.shape
     a, b = as_weights(a, (*batch, n), cost, "a"), as_weights(b, (*batch, m), cost, "b")
     if isinstance(warm_start, SinkhornResult):

@@ -13,9 +13,9 @@ from rnsde_lightning.populations import Populations
 
 
 class KDE(DensityModel):
-    """Kernels on the training points at bandwidths that follow the data's scale, and a uniform part.
+    """Kernels on the training points at bandwidths that suit the data's scale, and a uniform part.
 
-    EM fits the weights of the parts on the validation points. A saved model holds its training points.
+    EM fits the parts' weights on validation points. A saved model holds its training points.
 
     Args:
         min_scale: No bandwidth is smaller.

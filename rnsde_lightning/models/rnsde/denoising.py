@@ -8,7 +8,7 @@ from rnsde_lightning.models.rnsde.generation import Generation
 from rnsde_lightning.models.rnsde.heat import Heat
 from rnsde_lightning.models.rnsde.smoothing import Smoothing
 from rnsde_lightning.models.rnsde.strays import Strays
-from rnsde_lightning.tensors import normal, uniform
+from rnsde_lightning.tensors import normal, resample, uniform
 
 _STRAY_INTERVAL = 47
 _STRAY_WEIGHT = 0.05
@@ -27,7 +27,9 @@ class DenoisingLoss:
     unsmoothed validation points, which bounds their negative log-likelihood.
     """
 
-    def __init__(self, sde: Generation, heat: Heat, smoothing: Smoothing, strays: Strays, val: Tensor) -> None:
+    def __init__(
+        self, sde: Generation, heat: Heat, smoothing: Smoothing, strays: Strays, val: Tensor
+    ) -> None:
         self.sde, self.heat, self.smoothing, self.val = sde, heat, smoothing, val
         self.strays = strays
 
@@ -39,15 +41,20 @@ class DenoisingLoss:
         scale = self.smoothing.draw(rows, generator) * log_factor.exp()
         # The sampler stops at its narrowest noise scale, which supplies that much smoothing.
         variance = (scale.square() - self.sde.narrowest**2).clamp_min(0)
-        return self._error(x, variance, log_factor, generator)
+        return self._error(x, variance, log_factor, generator, is_training=True)
 
     def diffusion_penalty(self, like: Tensor) -> Tensor:
-        """Reversed Brownian motion has β = β₀. This holds β there unless transport gains by a change."""
+        """Holds β at β₀, that of reversed Brownian motion, unless transport gains by a change."""
         times = torch.linspace(0, 1, 32, device=like.device).unsqueeze(-1)
         return self.sde.diffusion(times).square().mean()
 
     def _error(
-        self, x: Tensor, variance: Tensor | float, log_factor: Tensor, generator: Generator
+        self,
+        x: Tensor,
+        variance: Tensor | float,
+        log_factor: Tensor,
+        generator: Generator,
+        is_training: bool,
     ) -> Tensor:
         # Evenly spaced times, shifted at random: less noise than independent draws.
         spaced = torch.arange(len(x), device=x.device)[:, None] / len(x)
@@ -57,18 +64,20 @@ class DenoisingLoss:
         points, target = noised.point, scale * noised.score
         # A last step from the bank is shorter than σ, and its target noisier by the same ratio.
         weight = (noised.variance.sqrt() / scale).clamp_max(1)
-        if len(self.strays.points):
+        if is_training and len(self.strays.points):
             rows = slice(None, None, _STRAY_INTERVAL)
             points[rows], time[rows], pull = self.strays.draw(len(time[rows]), generator)
             target[rows], weight[rows] = pull / self.sde.noise_scale(time[rows]), _STRAY_WEIGHT
-        error = self.sde.drift(points, time, self.sde.noise_scale(time), log_factor) - target
+        inputs = points, time, self.sde.noise_scale(time), log_factor
+        error = self.sde.drift(*inputs, generator=generator if is_training else None) - target
         manifold = self.heat.manifold
         return (manifold.inner(points, error, keepdim=True) * weight).mean() / manifold.dim
 
     def _tune(self, count: int, rate: float, generator: Generator) -> None:
-        rows = torch.randint(len(self.val), (count,), generator=generator, device=self.val.device)
         log_factor = self.sde.smoothing.expand(count, 1).clone().requires_grad_()
-        error = self._error(self.val[rows], 0.0, log_factor, generator)
+        error = self._error(
+            resample(self.val, count, generator), 0.0, log_factor, generator, is_training=False
+        )
         (slopes,) = torch.autograd.grad(error, log_factor)
         # The slope in units of its standard error, which needs no scale of its own.
         significance = slopes.sum() / (slopes.norm() + 1e-30)

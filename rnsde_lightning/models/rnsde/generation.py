@@ -22,7 +22,7 @@ class Generation(nn.Module):
     β = β₀ exp(network(t)). Reversed Brownian motion is the case network(t, x) = σ ∇ log p_t.
     """
 
-    #: The drift network's last input: the log of the factor by which the data's smoothing is scaled.
+    #: The drift network's last input: the log of the factor that scales the data's smoothing.
     smoothing: Tensor
 
     def __init__(self, drift: nn.Module, widest: float, narrowest: float) -> None:

@@ -32,7 +32,9 @@ class Heat:
         self.manifold = manifold
         widest = manifold.mixing_scale**2
         self.level_variance = min(max(manifold.flat_scale**2, widest / _MOST_LEVELS), widest)
-        rows = torch.randperm(max(_BANK_SIZE, len(points)), generator=generator, device=points.device)
+        rows = torch.randperm(
+            max(_BANK_SIZE, len(points)), generator=generator, device=points.device
+        )
         levels = [points[rows[:_BANK_SIZE] % len(points)]]
         for _ in range(math.ceil(widest / self.level_variance) - 1):
             variance = points.new_tensor(self.level_variance)

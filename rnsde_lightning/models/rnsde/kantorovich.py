@@ -24,7 +24,7 @@ class Target(NamedTuple):
 
 @dataclass(frozen=True)
 class KantorovichLoss:
-    """The mean over times of the entropic transport cost between paths and targets: (3), (36), (63).
+    """The mean over times of the transport cost between paths and targets: (3), (36), (63).
 
     The `pathwise` gradient differentiates the whole walk. The `generator` gradient is (43),
     E Σ h ∂_θ L_θ A(X_s), over the steps since the previous target. There h L_θ A(x) is the mean
@@ -47,7 +47,9 @@ class KantorovichLoss:
             end = states[target.step].point
             value, witness = self._divergence(end.detach() if is_local else end, target)
             if is_local:
-                window = torch.cat([state.point for state in states[previous + 1 : target.step + 1]])
+                window = torch.cat(
+                    [state.point for state in states[previous + 1 : target.step + 1]]
+                )
                 change = witness(window).sum() / len(x)
                 value = value + (change - change.detach())
             terms.append(value / target.unit)

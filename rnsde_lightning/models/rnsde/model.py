@@ -67,7 +67,11 @@ class RNSDE(DensityModel):
         super().__init__(manifold)
         for name in options:
             require_choice("model setting", name, (field.name for field in fields(RNSDESettings)))
-        self.options = RNSDESettings(**options)
+        given = RNSDESettings(**options)
+        # With more than two dimensions, data is sparse and a network overfits long before it fits.
+        depth, dropout = (3, 0.0) if manifold.dim <= 2 else (4, 0.15)
+        dropout = dropout if given.dropout is None else given.dropout
+        self.options = replace(given, depth=given.depth or depth, dropout=dropout)
         self.solver = make_solver(solver, manifold)
         self.sinkhorn = sinkhorn or SinkhornSettings()
         self.objective: Objective | None = None
@@ -96,7 +100,9 @@ class RNSDE(DensityModel):
     def default_optimizer(self, parameters: Iterable[Tensor]) -> Optimizer:
         if self.options.warm_start == 0:
             return super().default_optimizer(parameters)
-        return torch.optim.AdamW(parameters, lr=3e-3, betas=(0.9, 0.99), weight_decay=0.1, fused=True)
+        return torch.optim.AdamW(
+            parameters, lr=3e-3, betas=(0.9, 0.99), weight_decay=0.1, fused=True
+        )
 
     def prepare(self, train: Populations, val: Populations, generator: Generator) -> None:
         first, held_out = train.points[0], val.points[0]
@@ -112,7 +118,9 @@ class RNSDE(DensityModel):
             }
         )
         heat = Heat(self.manifold, first, generator)
-        strays = Strays.around(self.manifold, first, self.generation, smoothing.quantile(0.99), generator)
+        strays = Strays.around(
+            self.manifold, first, self.generation, smoothing.quantile(0.99), generator
+        )
         self.objective = Objective(
             self.options,
             DenoisingLoss(self.generation, heat, smoothing, strays, held_out),
@@ -164,7 +172,9 @@ class RNSDE(DensityModel):
     def paths(self, count: int, seed: int | None = None) -> Tensor:
         generator = seeded(seed, device=self.device)
         start = self.manifold.uniform(count, generator, torch.float32)
-        return torch.stack([state.point for state in walk(self.solver, start, self.steps(), generator)])
+        return torch.stack(
+            [state.point for state in walk(self.solver, start, self.steps(), generator)]
+        )
 
     def _sample(self, count: int, moment: float, generator: Generator) -> Tensor:
         start = self.manifold.uniform(count, generator, torch.float32)
@@ -186,7 +196,9 @@ class RNSDE(DensityModel):
         finest = max(float(nearest.quantile(0.25)) * excess**1.8, narrowest)
         if self.options.warm_start == 0:
             # Transport alone cannot see detail much finer than √ε.
-            finest = narrowest = max(narrowest, math.sqrt(self.sinkhorn.epsilon) * spread_of(embedded) / 2)
+            finest = narrowest = max(
+                narrowest, math.sqrt(self.sinkhorn.epsilon) * spread_of(embedded) / 2
+            )
         widest = self.manifold.mixing_scale
         narrowest = min(max(narrowest, self.options.min_scale), widest / 10)
         steps = min(128, max(32, round(4.4 * excess**0.7 * math.log(widest / narrowest))))
@@ -194,7 +206,7 @@ class RNSDE(DensityModel):
         return {"widest": widest, "narrowest": narrowest, "finest": finest, "steps": steps}
 
     def _drift_network(self, **scales: Any) -> nn.Module:
-        sizes = ("width", "depth", "features", "mixed_precision")
+        sizes = ("width", "depth", "dropout", "features", "mixed_precision")
         options = {size: getattr(self.options, size) for size in sizes}
         make = partial(DriftNetwork, self.manifold, **scales, **options)
         return make() if self.options.drift == "shared" else IntervalNetworks(make, _INTERVALS)

@@ -58,7 +58,7 @@ class Objective:
         return {"loss": loss, **terms}
 
     def _match_density(self, data: Tensor, generator: Generator) -> dict[str, Tensor]:
-        """Paths from the uniform law against the data under heat, at the end and at a random time."""
+        """Paths from the uniform law against the data under heat, at one or two times."""
         indices = [self.last_step]
         if self.settings.warm_start == 0 and self.last_step > 1:
             indices.insert(0, 1 + _choose(self.last_step - 1, 1, generator)[0])
@@ -71,7 +71,9 @@ class Objective:
         start = self.heat.manifold.uniform(len(data), generator)
         return self.kantorovich(start, self.steps, targets, generator)
 
-    def _match_snapshots(self, evolution: Evolution, points: Tensor, generator: Generator) -> Tensor:
+    def _match_snapshots(
+        self, evolution: Evolution, points: Tensor, generator: Generator
+    ) -> Tensor:
         """Paths from the first snapshot against a few of the later ones: the integral in (63)."""
         chosen = [1 + index for index in _choose(len(points) - 1, _SNAPSHOTS_AT_ONCE, generator)]
         targets = [Target(evolution.arrivals[k], points[k], self.spreads[k] ** 2) for k in chosen]
@@ -79,4 +81,6 @@ class Objective:
 
 
 def _choose(limit: int, count: int, generator: Generator) -> list[int]:
-    return sorted(torch.randperm(limit, generator=generator, device=generator.device)[:count].tolist())
+    return sorted(
+        torch.randperm(limit, generator=generator, device=generator.device)[:count].tolist()
+    )

@@ -34,7 +34,7 @@ class SinkhornSettings:
 class RNSDESettings:
     #: Solver steps from the uniform law to the data. By default 32 to 128, to suit the data.
     steps: int | None = None
-    #: The share of the budget before the Kantorovich loss begins. At 0 there is no denoising at all.
+    #: The share of the budget before the Kantorovich loss begins. At 0 there is no denoising.
     warm_start: float = 0.8
     #: `pathwise`, or the paper's `generator` form (43).
     gradient: str = "pathwise"
@@ -43,7 +43,9 @@ class RNSDESettings:
     #: `shared` over time, or one network `per_interval`.
     drift: str = "shared"
     width: int = 256
-    depth: int = 3
+    #: By default 3 layers and no dropout on surfaces, and 4 with 0.15 in more dimensions.
+    depth: int | None = None
+    dropout: float | None = None
     features: int = 256
     #: The noise never falls below this length.
     min_scale: float = 0.0
@@ -51,9 +53,13 @@ class RNSDESettings:
     mixed_precision: bool = True
 
     def __post_init__(self) -> None:
-        sizes = ["width", "depth", "features"] + ["steps"] * (self.steps is not None)
+        sizes = [
+            "width",
+            "features",
+            *(size for size in ("steps", "depth") if getattr(self, size) is not None),
+        ]
         require_count(**{f"model.{size}": getattr(self, size) for size in sizes})
-        require_share(**{"model.warm_start": self.warm_start})
+        require_share(**{"model.warm_start": self.warm_start, "model.dropout": self.dropout or 0})
         require_positive(**{"model.kantorovich_weight": self.kantorovich_weight})
         if self.min_scale != 0:
             require_positive(**{"model.min_scale": self.min_scale})

@@ -33,7 +33,9 @@ class Smoothing:
         centres = manifold.embed(train)
         ladder = bandwidth_ladder(centres, floor)
         ranks, multiples = zip(*_LOCAL_SCALES, strict=True)
-        local = neighbour_distances(centres, ranks, centres) * centres.new_tensor(multiples)[:, None]
+        local = (
+            neighbour_distances(centres, ranks, centres) * centres.new_tensor(multiples)[:, None]
+        )
         local = local.clamp(ladder[0], ladder[-1])
         queries = manifold.embed(affordable(val, len(train)))
         weights = fit_weights(log_kernel_means(queries, centres, [*local, *ladder], manifold.dim))

@@ -10,7 +10,7 @@ from torch import Generator, Tensor
 from rnsde_lightning.manifolds import Manifold
 from rnsde_lightning.mixtures import neighbour_distances
 from rnsde_lightning.models.rnsde.generation import Generation
-from rnsde_lightning.tensors import normal, uniform
+from rnsde_lightning.tensors import normal, resample, uniform
 
 _POOL = 4096
 # In standard deviations past the noise's typical reach: where noised data runs out, and where the
@@ -23,7 +23,7 @@ _BEYOND = 10.0
 class Strays:
     """Examples where noised data never goes.
 
-    Left to extrapolate, the drift pulls to the data from any distance, and one outlier in a test set
+    Left to extrapolate, the drift pulls to the data from any distance, and one outlier in the data
     costs thousands of nats. These examples teach what a uniform part of vanishing weight would: a
     pull out to many standard deviations, and none beyond. An outlier then costs tens of nats.
     """
@@ -31,15 +31,20 @@ class Strays:
     points: Tensor
     #: Tangent vectors that lead back to the data.
     returns: Tensor
-    #: When the noise has fallen so low that each point is rare, and that it is beyond reach: [n, 2].
+    #: When the noise is so low that each point is rare, and that it is beyond reach: [n, 2].
     times: Tensor
 
     @classmethod
     def around(
-        cls, manifold: Manifold, data: Tensor, sde: Generation, smoothing: float, generator: Generator
+        cls,
+        manifold: Manifold,
+        data: Tensor,
+        sde: Generation,
+        smoothing: float,
+        generator: Generator,
     ) -> Self:
         """At all distances from `data`, which training smooths by up to `smoothing`."""
-        x = data[torch.randint(len(data), (_POOL,), generator=generator, device=data.device)]
+        x = resample(data, _POOL, generator)
         lengths = smoothing * (sde.widest / smoothing) ** uniform((_POOL, 1), x, generator)
         noise = normal((_POOL, manifold.noise_dim), x, generator)
         x, arrival = manifold.flow(x, lengths * manifold.tangent(x, noise))
@@ -53,7 +58,9 @@ class Strays:
 
     def draw(self, count: int, generator: Generator) -> tuple[Tensor, Tensor, Tensor]:
         """Points, times [count, 1], and σ² times the score: half within reach and half beyond."""
-        rows = torch.randint(len(self.points), (count,), generator=generator, device=self.points.device)
+        rows = torch.randint(
+            len(self.points), (count,), generator=generator, device=self.points.device
+        )
         rare, beyond = self.times[rows].split(1, -1)
         share = 2 * uniform((count, 1), rare, generator) - 1
         time = beyond + share * torch.where(share < 0, beyond - rare, share * (1 - beyond))

@@ -1,0 +1,3 @@
+from experiments.benchmarks import main
+
+main()

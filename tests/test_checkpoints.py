@@ -1,0 +1,73 @@
+import json
+from pathlib import Path
+
+import pytest
+import torch
+
+import rnsde_lightning as rl
+from tests.support import ROOT
+
+RELEASED = sorted((ROOT / "tests" / "checkpoints").glob("*/*.ckpt"))
+
+
+@pytest.mark.parametrize("path", RELEASED, ids=lambda path: f"{path.parent.name}/{path.stem}")
+def test_released_checkpoints_give_their_recorded_outputs(path):
+    expected, model = json.loads(path.with_suffix(".json").read_text()), rl.load(path, "cpu")
+    found = model.log_prob(model.manifold.from_coordinates(expected["coordinates"]), paths=2048)
+    assert found.tolist() == pytest.approx(expected["log_prob"], abs=0.25)
+    mean = model.manifold.embed(model.sample(5000, seed=0)).mean(0)
+    assert mean.tolist() == pytest.approx(expected["embedded_mean"], abs=0.04)
+
+
+class Trap:
+    def __init__(self, path):
+        self.path = path
+
+    def __reduce__(self):
+        return Path.touch, (self.path,)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda saved, mark: saved | {"format_version": 99}, "version 99.*Upgrade"),
+        (lambda saved, mark: saved["state_dict"], "not a checkpoint"),
+        (lambda saved, mark: saved | {"extra": Trap(mark)}, "not a checkpoint"),
+        (
+            lambda saved, mark: saved | {"manifold": {"name": "os.system", "settings": {}}},
+            "not a checkpoint",
+        ),
+        (lambda saved, mark: saved | {"model": saved["model"] | {"name": "os.system"}}, "no model"),
+        (lambda saved, mark: saved | {"state_dict": {}}, "no model"),
+    ],
+)
+def test_foreign_checkpoints_are_refused_and_run_nothing(change, message, tmp_path):
+    mark, path = tmp_path / "ran", tmp_path / "model.ckpt"
+    torch.save(change(torch.load(RELEASED[0], weights_only=True), mark), path)
+    with pytest.raises(rl.InputError, match=message):
+        rl.load(path)
+    assert not mark.exists()
+
+
+def test_truncated_and_missing_checkpoints_are_refused(tmp_path):
+    with pytest.raises(rl.InputError, match="no checkpoint"):
+        rl.load(tmp_path)
+    (tmp_path / "model.ckpt").write_bytes(RELEASED[0].read_bytes()[:2000])
+    with pytest.raises(rl.InputError, match="damaged"):
+        rl.load(tmp_path)
+
+
+def test_a_failed_save_leaves_the_earlier_file_whole(tmp_path, monkeypatch):
+    model, path = rl.load(RELEASED[0]), tmp_path / "model.ckpt"
+    model.save(path)
+    before = path.read_bytes()
+
+    def fill_the_disk(contents, file):
+        Path(file).write_bytes(b"half")
+        raise OSError("No space left on device")
+
+    monkeypatch.setattr(torch, "save", fill_the_disk)
+    with pytest.raises(OSError, match="No space"):
+        model.save(path)
+    assert path.read_bytes() == before
+    assert list(tmp_path.iterdir()) == [path]

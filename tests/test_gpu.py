@@ -1,0 +1,21 @@
+import pytest
+import torch
+from torch.testing import assert_close
+
+import rnsde_lightning as rl
+from tests.support import cloud, manifold_named, options
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA GPU")
+
+
+@pytest.mark.parametrize("name", options("manifold"))
+def test_results_stay_on_the_gpu_and_match_the_cpu(name):
+    manifold = manifold_named(name)
+    x, y = manifold.uniform(300), cloud(manifold, 300, 0.3)
+    on_gpu = rl.sinkhorn_divergence(manifold, x.cuda(), y.cuda())
+    assert_close(on_gpu, rl.sinkhorn_divergence(manifold, x, y).cuda(), rtol=1e-3, atol=0)
+    for solver in options("solver"):
+        assert rl.simulate(manifold, x.cuda(), steps=3, solver=solver).end.is_cuda
+    model = rl.fit(y.cuda(), manifold, steps=20, progress_bar=False)
+    assert model.sample(5).is_cuda
+    assert model.log_prob(y[:5]).device == y.device

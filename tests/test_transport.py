@@ -1,0 +1,226 @@
+"""Sinkhorn against POT and against problems whose answer is known."""
+
+import math
+from itertools import pairwise
+
+import numpy as np
+import ot
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from torch.testing import assert_close
+
+import rnsde_lightning as rl
+from rnsde_lightning.transport import divergence, gibbs, potential
+from rnsde_lightning.transport.potential import soft_minimum
+from tests.support import approx, cloud, manifold_named, options
+
+SPHERE = rl.Sphere()
+POLE = torch.tensor([[0.0, 0.0, 1.0]]).double()
+
+
+def clouds(n=40, m=30, dtype=torch.float64):
+    return SPHERE.uniform(n, dtype=dtype), cloud(SPHERE, m, 0.5, POLE).to(dtype)
+
+
+def weights(count):
+    values = torch.rand(count).double() + 0.1
+    return values / values.sum()
+
+
+def plan(result, cost, epsilon, a=None, b=None):
+    n, m = cost.shape[-2:]
+    prior = 1 / (n * m) if a is None else a[:, None] * b
+    return prior * ((result.f.double()[..., None] + result.g[..., None, :] - cost) / epsilon).exp()
+
+
+def reference(cost, epsilon, a=None, b=None):
+    return ot.solve(cost, a, b, reg=epsilon, grad="envelope", max_iter=20_000, tol=1e-10)
+
+
+@pytest.mark.parametrize("epsilon", [1.0, 0.05])
+def test_value_plan_and_gradients_match_pot(epsilon):
+    cost, a, b = SPHERE.cost(*clouds()).requires_grad_(), weights(40), weights(30)
+    ours, theirs = rl.sinkhorn(cost, epsilon, 1e-10, a=a, b=b), reference(cost, epsilon, a, b)
+    assert ours.converged
+    assert_close(ours.value, theirs.value)
+    assert_close(plan(ours, cost, epsilon, a, b), theirs.plan)
+    assert_close(*(torch.autograd.grad(result.value, cost) for result in (ours, theirs)))
+
+
+def test_gradients_in_the_weights_match_finite_differences():
+    x, y = clouds(5, 4)
+
+    def values(a, b):
+        plain = rl.sinkhorn(SPHERE.cost(x, y), 0.3, 1e-12, a=a, b=b).value
+        return plain, rl.sinkhorn_divergence(SPHERE, x, y, 0.3, 1e-12, a=a, b=b)
+
+    assert torch.autograd.gradcheck(values, [weights(n).requires_grad_() for n in (5, 4)])
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize(
+    ("n", "m", "epsilon"), [(100, 80, 0.01), (100, 80, 3e-4), (701, 900, 0.002)]
+)
+def test_the_reported_error_is_the_true_one(n, m, epsilon, dtype):
+    cost = SPHERE.cost(*clouds(n, m, dtype))
+    result = rl.sinkhorn(cost.numpy(), epsilon)
+    coupling = plan(result, cost, epsilon)
+    assert result.converged
+    assert result.f.dtype == dtype
+    assert (coupling.sum(0) - 1 / m).abs().sum() == approx(result.marginal_error, abs=2e-4)
+    assert (coupling.sum(1) - 1 / n).abs().sum() < 3e-4
+
+
+@given(
+    st.integers(1, 30), st.integers(1, 30), st.floats(-3, 1), st.floats(-6, 6), st.integers(0, 99)
+)
+def test_any_shape_scale_and_weights_converge(n, m, log_epsilon, log_scale, seed):
+    torch.manual_seed(seed)
+    cost, epsilon = (
+        (torch.rand(n, m).double() - 0.5) * 10**log_scale,
+        10 ** (log_epsilon + log_scale),
+    )
+    a, b = weights(n) ** 4, weights(m) ** 4
+    a[1::3], b[1::4] = 0, 0
+    a, b = a / a.sum(), b / b.sum()
+    result = rl.sinkhorn(cost, epsilon, a=a, b=b)
+    assert result.converged
+    exact = ot.emd2(a, b, cost / 10**log_scale) * 10**log_scale
+    assert (
+        -0.01 * 10**log_scale
+        <= result.value - exact
+        <= epsilon * math.log(30) + 0.01 * 10**log_scale
+    )
+
+
+def test_batches_solve_each_problem():
+    cost = torch.stack([SPHERE.cost(*clouds()) * scale for scale in (0.01, 1, 3, 1)]).view(
+        2, 2, 40, 30
+    )
+    singly = [rl.sinkhorn(one, 0.02, 1e-8).value for one in cost.flatten(0, 1)]
+    assert_close(rl.sinkhorn(cost, 0.02, 1e-8).value, torch.stack(singly).view(2, 2))
+
+
+def test_a_warm_start_saves_iterations_and_a_bad_one_does_no_harm():
+    cost = SPHERE.cost(*clouds(200, 200))
+    cold = rl.sinkhorn(cost, 0.005)
+    assert rl.sinkhorn(cost * 1.001, 0.005, warm_start=cold).iterations < cold.iterations / 2
+    misled = rl.sinkhorn(cost, 0.005, warm_start=torch.randn(200))
+    assert misled.converged
+    assert misled.value == approx(cold.value, rel=1e-3)
+
+
+@pytest.mark.parametrize("limit", [1, 2, 7])
+def test_running_out_of_iterations_is_reported(limit):
+    cost = SPHERE.cost(*clouds())
+    result = rl.sinkhorn(cost, 0.002, max_iterations=limit)
+    assert not result.converged
+    assert result.iterations <= limit
+    true_error = (plan(result, cost, 0.002).sum(0) - 1 / 30).abs().sum()
+    assert result.marginal_error == approx(true_error, abs=1e-6)
+    with pytest.raises(rl.NumericalError, match="Raise epsilon"):
+        rl.sinkhorn_divergence(SPHERE, *clouds(), 0.002, max_iterations=limit)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"cost": np.array([[0, np.nan]])}, "NaN"),
+        ({"cost": np.zeros(3)}, "matrix"),
+        ({"cost": np.eye(2), "epsilon": 0}, "epsilon"),
+        ({"cost": np.eye(2), "a": [1, -1]}, "negative"),
+        ({"cost": np.eye(2), "b": [1, 1, 1]}, "shape"),
+    ],
+)
+def test_bad_problems_are_refused(arguments, message):
+    with pytest.raises(rl.InputError, match=message):
+        rl.sinkhorn(**arguments)
+
+
+def test_the_dual_functional_falls_to_minus_the_transport_cost():
+    """(4) and (36), with A = −f, B = H_μ[A] and then A = H_ν[B]."""
+    cost, a, b, epsilon = SPHERE.cost(*clouds()), weights(40), weights(30), 0.1
+    f, functionals = torch.randn(40).double(), []
+    for _ in range(300):
+        g = soft_minimum(cost.T, f, a, epsilon)
+        functionals.append(float(-a @ f - b @ g))
+        f = soft_minimum(cost, g, b, epsilon)
+    assert all(later <= earlier + 1e-12 for earlier, later in pairwise(functionals))
+    result = rl.sinkhorn(cost, epsilon, 1e-9, a=a, b=b)
+    assert functionals[-1] == approx(-result.value)
+    assert plan(result, cost, epsilon, a, b).sum() == pytest.approx(1)
+
+
+def divergence_and_gradients(x, y, function):
+    x, y = x.clone().requires_grad_(), y.clone().requires_grad_()
+    value = function(x, y)
+    return value, *torch.autograd.grad(value, [x, y])
+
+
+def ours(x, y):
+    return rl.sinkhorn_divergence(SPHERE, x, y, 0.2, 1e-9)
+
+
+def test_divergence_and_its_gradients_match_pot():
+    def theirs(x, y):
+        values = [reference(SPHERE.cost(p, q), 0.2).value for p, q in ((x, y), (x, x), (y, y))]
+        return values[0] - values[1] / 2 - values[2] / 2
+
+    x, y = clouds()
+    assert_close(
+        divergence_and_gradients(x, y, ours),
+        divergence_and_gradients(x, y, theirs),
+        atol=1e-6,
+        rtol=0,
+    )
+
+
+@pytest.mark.parametrize("route", ["blocks", "streamed", "torch vectors"])
+def test_large_clouds_and_gpus_take_routes_that_agree(route, monkeypatch):
+    x, y = clouds()
+    expected = divergence_and_gradients(x, y, ours)
+    if route == "torch vectors":
+        monkeypatch.setattr(gibbs, "_NUMPY_DEVICE", None)
+    else:
+        for module in (divergence, gibbs, potential):
+            monkeypatch.setattr(module, "_BLOCK", 250)
+        monkeypatch.setattr(divergence, "_MOST_ENTRIES", 100 if route == "streamed" else 10**6)
+    assert_close(divergence_and_gradients(x, y, ours), expected)
+
+
+@pytest.mark.parametrize("name", options("manifold"))
+def test_divergence_is_zero_on_equal_clouds_and_the_cost_between_points(name):
+    manifold = manifold_named(name)
+    x = manifold.uniform(100)
+    assert abs(rl.sinkhorn_divergence(manifold, x, x.flip(0))) < 1e-4
+    value = rl.sinkhorn_divergence(manifold, x[:1].numpy(), x[1:2].numpy())
+    assert value == approx(manifold.dist(x[0], x[1]) ** 2 / 2, rel=1e-4)
+
+
+@pytest.mark.parametrize(("debias", "expected"), [(True, 0.2), (False, math.sqrt(0.04 - 0.02))])
+def test_the_plain_dual_shrinks_the_spread_and_the_divergence_does_not(debias, expected):
+    line = rl.FlatTorus(1)
+    normal = torch.special.ndtri((torch.arange(200).double()[:, None] + 0.5) / 200)
+    spreads = torch.linspace(0.1, 0.25, 31).double()
+    values = rl.sinkhorn_divergence(
+        line, spreads[:, None, None] * normal, 0.2 * normal, 0.02, 1e-6, debias=debias
+    )
+    assert spreads[values.argmin()] == pytest.approx(expected, abs=0.006)
+
+
+@pytest.mark.parametrize("name", options("manifold"))
+def test_the_transport_map_carries_new_points_to_the_target(name):
+    """With the cost d² it would overshoot twofold, and with the other sign it would run away."""
+    manifold = manifold_named(name)
+    start = manifold.uniform(1)
+    heading = manifold.frame(start)[:, 0]
+    end = manifold.expmap(start, 0.5 * heading)
+    move = rl.transport_map(
+        manifold, cloud(manifold, 500, 0.1, start), cloud(manifold, 500, 0.1, end), 0.001
+    )
+    with torch.no_grad():
+        moved = move(cloud(manifold, 500, 0.1, start))
+    assert manifold.dist(move(start), end) < 0.04
+    assert manifold.dist(moved, end).square().mean().sqrt() == pytest.approx(0.1 * 2**0.5, rel=0.2)
