@@ -73,7 +73,6 @@ def test_a_run_leaves_its_config_model_metrics_and_figures(finished):
         assert animation.n_frames > 5
     assert "test/w2_floor" in result.stdout
     assert result.stderr.count("W&B is offline") == 1
-    # The last fifth of the steps, and only those, had the Kantorovich loss.
     assert pd.read_csv(folder / "history.csv")["train/kantorovich"].notna().all()
 
 

@@ -4,4 +4,4 @@ strands: 2
 windings: 5
 sigma: 0.03
 split: grouped
-batch_size: 512
+batch_size: 1024

@@ -3,4 +3,4 @@ size: 20000
 modes: 8
 sigma: 0.2
 split: grouped
-batch_size: 512
+batch_size: 1024

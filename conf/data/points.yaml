@@ -9,4 +9,4 @@ columns:
   angles: null
 unit: null  # degrees or radians
 split: grouped  # or random, which leaks repeated points
-batch_size: 512
+batch_size: 1024

@@ -1,4 +1,4 @@
 _target_: datamodules.synthetic.sphere.WrappedNormals
 size: 20000
 split: grouped
-batch_size: 512
+batch_size: 1024

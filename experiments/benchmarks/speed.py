@@ -1,6 +1,7 @@
 """The cost of a training step and of the library's calls."""
 
 from functools import partial
+from itertools import count, islice
 from pathlib import Path
 
 import torch
@@ -12,7 +13,9 @@ from rnsde_lightning.models import DensityModel, Progress
 from rnsde_lightning.populations import Batch
 from rnsde_lightning.tensors import seeded
 
-_STEPS = 20
+_STEPS = 16
+# Far enough apart that every step of the Kantorovich phase has that loss.
+_STEP_NUMBERS = count(0, 9)
 _PHASES = {
     "`rnsde`, denoising": ("model=rnsde", 0.5),
     "`rnsde`, Kantorovich": ("model=rnsde", 0.9),
@@ -31,7 +34,7 @@ def _prepared(*overrides: str) -> tuple[DensityModel, Batch]:
 def _train(model: DensityModel, batch: Batch, share: float) -> None:
     optimizer = model.default_optimizer(model.parameters())
     optimizer.param_groups[0]["lr"] = 1e-5
-    for step in range(_STEPS):
+    for step in islice(_STEP_NUMBERS, _STEPS):
         optimizer.zero_grad()
         model.loss(batch, Progress(step, share), seeded(step))["loss"].backward()
         optimizer.step()

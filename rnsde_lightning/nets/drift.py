@@ -9,6 +9,7 @@ from torch.nn.functional import silu
 
 from rnsde_lightning.manifolds import Manifold
 from rnsde_lightning.nets.features import FourierFeatures, TimeFeatures
+from rnsde_lightning.nets.grid import CHANNELS, GridFeatures
 
 _TIME_FEATURES = 8
 
@@ -30,6 +31,7 @@ class DriftNetwork(nn.Module):
         mixed_precision: Run the hidden layers in bfloat16, on hardware that has it.
         conditions: How many further inputs `forward` takes.
         dropout: The share of hidden units that `forward` drops when it is given a generator.
+        grids: The levels and rows of the `GridFeatures` that carry the finest detail.
     """
 
     centre: Tensor
@@ -46,15 +48,22 @@ class DriftNetwork(nn.Module):
         mixed_precision: bool,
         conditions: int = 0,
         dropout: float = 0.0,
+        grids: list[int] | None = None,
     ) -> None:
         super().__init__()
         self.manifold, self.spread, self.mixed_precision = manifold, spread, mixed_precision
         self.dropout = dropout
         self.register_buffer("centre", torch.tensor(centre), persistent=False)
         self.space = FourierFeatures(len(centre), features, 1 / spread, 1 / min(finest, spread))
+        self.grid: GridFeatures | None = None
+        details = 0
+        if grids is not None:
+            levels, rows = grids
+            self.grid = GridFeatures(len(centre), levels, rows, spread, finest)
+            details = levels * CHANNELS
         self.time = TimeFeatures(_TIME_FEATURES)
         self.from_space = nn.Linear(features, width, bias=False)
-        self.from_context = nn.Linear(len(centre) + _TIME_FEATURES + conditions, width)
+        self.from_context = nn.Linear(len(centre) + _TIME_FEATURES + conditions + details, width)
         self.hidden = nn.ModuleList(nn.Linear(width, width) for _ in range(depth - 1))
         self.gain = nn.Linear(_TIME_FEATURES + conditions, width)
         self.output = nn.Linear(width, manifold.noise_dim)
@@ -75,7 +84,8 @@ class DriftNetwork(nn.Module):
         features = self.space(embedded, blur)
         position = embedded * (blur.square() + self.spread**2 / embedded.shape[-1]).rsqrt()
         timing = torch.cat([self.time(time), *conditions], -1)
-        context = torch.cat([position, timing.expand(len(x), -1)], -1)
+        details = [self.grid(embedded, blur)] if self.grid else []
+        context = torch.cat([position, timing.expand(len(x), -1), *details], -1)
         is_mixed = self.mixed_precision and has_fast_bfloat16(x.device)
         with torch.autocast(x.device.type, torch.bfloat16, enabled=is_mixed):
             hidden = self.from_space(features) + self.from_context(context)

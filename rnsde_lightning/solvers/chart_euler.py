@@ -69,7 +69,9 @@ class ChartEuler(Solver):
         self, y: Tensor, proposal: Increment, steps_left: int, generator: Generator
     ) -> Reversal:
         # The proposal is free, so it takes the regular chart and neither clamps nor stops.
-        law = ChartEuler(self.manifold)._law(y, proposal)
+        # Long steps in a chart are far from Gaussian on the manifold, and too wide is safer.
+        wider = proposal.scale * (1 + (proposal.scale / self.manifold.mixing_scale).square())
+        law = ChartEuler(self.manifold)._law(y, Increment(proposal.shift, wider))
         x = self._move(law, normal(law.q.shape, y, generator))[0].to(y)
         log_proposal = self._log_density(law, x)
         if self.stop is not None:

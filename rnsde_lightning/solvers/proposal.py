@@ -31,9 +31,7 @@ class Proposal:
             if residual - smaller > _SIGNIFICANCE * len(many) / count * residual:
                 weights, residual = many, smaller
                 self.matrix = many[1:].view(manifold.noise_dim, -1).T.to(x)
-        self.multiple, scale = weights[0].to(x), (residual / count).sqrt().to(x)
-        # The longer a step, the less Gaussian its reversal, and too wide is safer than too narrow.
-        self.scale = scale * (1 + scale / (2 * manifold.mixing_scale))
+        self.multiple, self.scale = weights[0].to(x), (residual / count).sqrt().to(x)
 
     def __call__(self, x: Tensor, guide: Tensor) -> Increment:
         shift = self.multiple * guide

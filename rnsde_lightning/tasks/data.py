@@ -11,7 +11,7 @@ from rnsde_lightning.errors import require_count
 from rnsde_lightning.populations import Batch, Split
 from rnsde_lightning.tensors import seeded
 
-DEFAULT_BATCH_SIZE = 512
+DEFAULT_BATCH_SIZE = 1024
 _BATCH_STREAM = 1
 
 

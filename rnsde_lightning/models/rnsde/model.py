@@ -13,7 +13,7 @@ from torch.optim import Optimizer
 
 from rnsde_lightning.errors import require_choice
 from rnsde_lightning.manifolds import Manifold
-from rnsde_lightning.mixtures import neighbour_distances, spread_of
+from rnsde_lightning.mixtures import spread_of
 from rnsde_lightning.models.base import Progress
 from rnsde_lightning.models.density import DensityModel
 from rnsde_lightning.models.rnsde.denoising import DenoisingLoss
@@ -22,6 +22,7 @@ from rnsde_lightning.models.rnsde.generation import Generation
 from rnsde_lightning.models.rnsde.heat import Heat
 from rnsde_lightning.models.rnsde.kantorovich import KantorovichLoss
 from rnsde_lightning.models.rnsde.objective import Objective
+from rnsde_lightning.models.rnsde.scales import choose_scales
 from rnsde_lightning.models.rnsde.settings import RNSDESettings, SinkhornSettings
 from rnsde_lightning.models.rnsde.smoothing import Smoothing
 from rnsde_lightning.models.rnsde.strays import Strays
@@ -40,10 +41,9 @@ from rnsde_lightning.solvers import (
     walk,
 )
 from rnsde_lightning.solvers.fokker_planck import DEFAULT_CELLS
-from rnsde_lightning.tensors import seeded, subsample
+from rnsde_lightning.tensors import seeded
 
 _INTERVALS = 8
-_STEPS_FROM_SCRATCH = 8
 _GRID_STEPS_PER_FOLD = 12
 
 
@@ -95,7 +95,7 @@ class RNSDE(DensityModel):
     @property
     def default_steps(self) -> int:
         # The others simulate paths at every step, which costs ten times as much as denoising.
-        return 5000 if self.aims_at_likelihood else 2000
+        return 6000 if self.aims_at_likelihood else 1500
 
     def default_optimizer(self, parameters: Iterable[Tensor]) -> Optimizer:
         if self.options.warm_start == 0:
@@ -114,7 +114,7 @@ class RNSDE(DensityModel):
                 "dated": train.dated,
                 "first": _extent(embedded[0]),
                 "all": _extent(torch.cat(embedded)),
-                **self._choose_scales(embedded[0], smoothing),
+                **choose_scales(self.manifold, embedded[0], smoothing, self.options, self.sinkhorn),
             }
         )
         heat = Heat(self.manifold, first, generator)
@@ -132,7 +132,9 @@ class RNSDE(DensityModel):
 
     def build(self, layout: dict[str, Any]) -> None:
         self.layout = layout
-        drift = self._drift_network(**layout["first"], finest=layout["finest"], conditions=1)
+        drift = self._drift_network(
+            **layout["first"], finest=layout["finest"], grids=layout["grids"], conditions=1
+        )
         self.generation = Generation(drift, layout["widest"], layout["narrowest"])
         self.evolution: Evolution | None = None
         if len(self.times) > 1:
@@ -185,25 +187,6 @@ class RNSDE(DensityModel):
 
     def _generation_steps(self) -> list[Step]:
         return even_steps(self.generation, 0.0, 1.0, self.layout["steps"])
-
-    def _choose_scales(self, embedded: Tensor, smoothing: Smoothing) -> dict[str, float]:
-        """The range of the noise, the finest detail of the drift, and the number of steps."""
-        # In more dimensions a kernel must span wider gaps than a network, and fine features
-        # only serve to memorise.
-        excess = max(1.0, self.manifold.dim / 2)
-        narrowest = smoothing.quantile(0.05) / excess
-        nearest = neighbour_distances(embedded, [1], subsample(embedded, 2000, seeded(0)))
-        finest = max(float(nearest.quantile(0.25)) * excess**1.8, narrowest)
-        if self.options.warm_start == 0:
-            # Transport alone cannot see detail much finer than √ε.
-            finest = narrowest = max(
-                narrowest, math.sqrt(self.sinkhorn.epsilon) * spread_of(embedded) / 2
-            )
-        widest = self.manifold.mixing_scale
-        narrowest = min(max(narrowest, self.options.min_scale), widest / 10)
-        steps = min(128, max(32, round(4.4 * excess**0.7 * math.log(widest / narrowest))))
-        steps = self.options.steps or (steps if self.options.warm_start else _STEPS_FROM_SCRATCH)
-        return {"widest": widest, "narrowest": narrowest, "finest": finest, "steps": steps}
 
     def _drift_network(self, **scales: Any) -> nn.Module:
         sizes = ("width", "depth", "dropout", "features", "mixed_precision")

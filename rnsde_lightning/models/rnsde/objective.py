@@ -14,6 +14,10 @@ from rnsde_lightning.populations import Batch
 from rnsde_lightning.solvers import Step
 
 _SNAPSHOTS_AT_ONCE = 3
+# A step with the Kantorovich loss costs about this many without. The two then share the time.
+_DENOISING_STEPS_PER_MATCH = 8
+# Under noise this many times its spread, the data looks like a single point.
+_POINTLIKE = 10
 
 
 class Objective:
@@ -32,13 +36,17 @@ class Objective:
         spreads: list[float],
     ) -> None:
         self.settings, self.denoising, self.kantorovich = settings, denoising, kantorovich
-        self.steps, self.evolution, self.spreads = steps, evolution, spreads
+        self.evolution, self.spreads = evolution, spreads
         self.sde, self.heat = denoising.sde, denoising.heat
         # Transport cannot see detail finer than √ε, so after a warm start the later steps are
         # left to denoising.
         blur = math.sqrt(kantorovich.sinkhorn.epsilon) * spreads[0]
         reach = self.sde.time_of(blur) if settings.warm_start else 1.0
-        self.last_step = max(1, math.ceil(reach * len(steps)))
+        last = max(1, math.ceil(reach * len(steps)))
+        # So are the first steps towards a small cloud, which only gather the paths.
+        skipped = self.sde.time_of(_POINTLIKE * spreads[0]) if settings.warm_start else 0.0
+        self.steps = steps[min(int(skipped * len(steps)), last - 1) : last]
+        self._next_match = 0
 
     def __call__(self, batch: Batch, progress: Progress, generator: Generator) -> dict[str, Tensor]:
         warm_start, terms = self.settings.warm_start, {}
@@ -47,7 +55,8 @@ class Objective:
         if warm_start > 0:
             terms["denoising"] = self.denoising(batch.points[0], batch.rows[0], progress, generator)
             loss = terms["denoising"]
-        if progress.share >= warm_start and warm_start < 1:
+        if progress.share >= warm_start and warm_start < 1 and progress.step >= self._next_match:
+            self._next_match = progress.step + (_DENOISING_STEPS_PER_MATCH if warm_start else 1)
             terms |= self._match_density(points[0], generator)
             loss = loss + self.settings.kantorovich_weight * terms["kantorovich"]
             if warm_start > 0:
@@ -58,18 +67,23 @@ class Objective:
         return {"loss": loss, **terms}
 
     def _match_density(self, data: Tensor, generator: Generator) -> dict[str, Tensor]:
-        """Paths from the uniform law against the data under heat, at one or two times."""
-        indices = [self.last_step]
-        if self.settings.warm_start == 0 and self.last_step > 1:
-            indices.insert(0, 1 + _choose(self.last_step - 1, 1, generator)[0])
+        """Paths of the sampler against the data under heat, at one or two times."""
+        indices = [len(self.steps)]
+        if self.settings.warm_start == 0 and len(self.steps) > 1:
+            indices.insert(0, 1 + _choose(len(self.steps) - 1, 1, generator)[0])
         targets = []
         for index in indices:
             scale = self.sde.noise_scale(self.steps[index - 1].stop)
-            heated = self.heat(data, data.new_full((len(data), 1), scale**2), generator).point
             unit = self.spreads[0] ** 2 + min(scale, self.sde.widest / 2) ** 2
-            targets.append(Target(index, heated, unit))
-        start = self.heat.manifold.uniform(len(data), generator)
+            targets.append(Target(index, self._heated(data, scale, generator), unit))
+        if (begin := self.steps[0].start) == 0:
+            start = self.heat.manifold.uniform(len(data), generator)
+        else:
+            start = self._heated(data, self.sde.noise_scale(begin), generator)
         return self.kantorovich(start, self.steps, targets, generator)
+
+    def _heated(self, data: Tensor, scale: float, generator: Generator) -> Tensor:
+        return self.heat(data, data.new_full((len(data), 1), scale**2), generator).point
 
     def _match_snapshots(
         self, evolution: Evolution, points: Tensor, generator: Generator

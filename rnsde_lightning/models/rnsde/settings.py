@@ -35,18 +35,20 @@ class RNSDESettings:
     #: Solver steps from the uniform law to the data. By default 32 to 128, to suit the data.
     steps: int | None = None
     #: The share of the budget before the Kantorovich loss begins. At 0 there is no denoising.
-    warm_start: float = 0.8
+    warm_start: float = 0.6
     #: `pathwise`, or the paper's `generator` form (43).
     gradient: str = "pathwise"
     #: The weight of the Kantorovich loss beside the denoising loss.
     kantorovich_weight: float = 1.0
     #: `shared` over time, or one network `per_interval`.
     drift: str = "shared"
-    width: int = 256
+    width: int = 192
     #: By default 3 layers and no dropout on surfaces, and 4 with 0.15 in more dimensions.
     depth: int | None = None
     dropout: float | None = None
-    features: int = 256
+    features: int = 192
+    #: Whether data on a surface gets grids of learned features, if it has fine detail.
+    grids: bool = True
     #: The noise never falls below this length.
     min_scale: float = 0.0
     #: Hidden layers in bfloat16, on hardware that has it.

@@ -1,0 +1,50 @@
+"""The model's lengths and sizes, chosen from the data: a harbour is far smaller than the globe."""
+
+import math
+from typing import Any
+
+from torch import Tensor
+
+from rnsde_lightning.manifolds import Manifold
+from rnsde_lightning.mixtures import neighbour_distances, spread_of
+from rnsde_lightning.models.rnsde.settings import RNSDESettings, SinkhornSettings
+from rnsde_lightning.models.rnsde.smoothing import Smoothing
+from rnsde_lightning.nets.grid import grid_sizes
+from rnsde_lightning.tensors import seeded, subsample
+
+_STEPS_PER_FOLD = 4.4
+_FEWEST_STEPS, _MOST_STEPS = 32, 128
+_STEPS_FROM_SCRATCH = 8
+
+
+def choose_scales(
+    manifold: Manifold,
+    embedded: Tensor,
+    smoothing: Smoothing,
+    options: RNSDESettings,
+    sinkhorn: SinkhornSettings,
+) -> dict[str, Any]:
+    """The `widest` and `narrowest` noise, the drift's `finest` detail and `grids`, and `steps`."""
+    spread, widest = spread_of(embedded), manifold.mixing_scale
+    # In more than two dimensions a kernel must span wider gaps than a network, and fine features
+    # only serve to memorise.
+    excess = max(1.0, manifold.dim / 2)
+    narrowest = smoothing.quantile(0.05) / excess
+    nearest = neighbour_distances(embedded, [1], subsample(embedded, 2000, seeded(0)))
+    finest = max(float(nearest.quantile(0.25)) * excess**1.8, narrowest)
+    if options.warm_start == 0:
+        # Transport alone cannot see detail much finer than √ε.
+        finest = narrowest = max(narrowest, math.sqrt(sinkhorn.epsilon) * spread / 2)
+    narrowest = min(max(narrowest, options.min_scale), widest / 10)
+    steps = round(_STEPS_PER_FOLD * excess**0.7 * math.log(widest / narrowest))
+    steps = (
+        min(max(steps, _FEWEST_STEPS), _MOST_STEPS) if options.warm_start else _STEPS_FROM_SCRATCH
+    )
+    has_grids = options.grids and manifold.dim <= 2
+    return {
+        "widest": widest,
+        "narrowest": narrowest,
+        "finest": finest,
+        "grids": grid_sizes(len(embedded), spread, finest) if has_grids else None,
+        "steps": options.steps or steps,
+    }
