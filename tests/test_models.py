@@ -49,7 +49,9 @@ def case(request):
 def test_log_prob_has_mass_one_and_is_the_law_of_the_samples(case):
     model, _ = case
     x, areas = quadrature(model.manifold, 1500)
-    masses = areas * model.log_prob(x, paths=16).exp()
+    # Stopped paths make the weights heavy-tailed.
+    paths = 128 if getattr(model, "solver", None) and model.solver.settings.get("stop") else 16
+    masses = areas * model.log_prob(x, paths=paths).exp()
     assert masses.sum() == pytest.approx(1, abs=0.05)
     embed = model.manifold.embed
     for power in (1, 2):

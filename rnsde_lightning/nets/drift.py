@@ -18,7 +18,9 @@ _TIME_FEATURES = 8
 def has_fast_bfloat16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device)[0] >= 8
-    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+    has = torch.cpu.get_capabilities() if device.type == "cpu" else {}
+    # Intel's AVX-512 takes twice as long in bfloat16 as in float32. Only AMD has SSE4a.
+    return bool(has.get("amx_bf16") or (has.get("avx512_bf16") and has.get("sse4a")))
 
 
 class DriftNetwork(nn.Module):
