@@ -1,12 +1,13 @@
-# Later entries override earlier ones. A manifold picks its default data.
+# Later entries override earlier ones. A manifold picks its default data, and the data its task.
 defaults:
   - _self_
-  - data: four_modes
-  - manifold: sphere
   - solver: geodesic_walk
   - sinkhorn: default
   - optimizer: adamw
   - model: rnsde
+  - task: density
+  - data: four_modes
+  - manifold: sphere
   - trainer: auto
   - logger: wandb
   - experiment: null

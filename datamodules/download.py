@@ -1,5 +1,6 @@
 """Where named sets come from."""
 
+import hashlib
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -7,7 +8,9 @@ from pathlib import Path
 
 import pooch
 
+from datamodules.reading.imma import imma_files
 from rnsde_lightning.errors import InputError
+from rnsde_lightning.files import replacing
 from rnsde_lightning.manifolds import Manifold
 
 
@@ -31,17 +34,41 @@ class Source:
         if manifold.coordinate_unit != self.coordinate_unit:
             needed = "sphere" if self.coordinate_unit == "degrees" else "flat_torus"
             raise InputError(f"{self.file} does not lie on {manifold!r}. Use +manifold={needed}.")
-        path, address = data_folder() / self.file, f"{self.url}/{self.file}"
-        # pooch would replace a file that fails the check, and it may be the user's own.
-        if path.exists() and pooch.file_hash(path) != self.sha256[self.file]:
+        path, address = data_folder() / self.file, self.address
+        # The file may be the user's own, so it is never replaced.
+        if path.exists() and self.digest(path) != self.sha256[self.file]:
             raise InputError(
                 f"{path} is not the published file. Move it away, and it will be downloaded."
             )
+        if path.exists():
+            return path
         try:
-            return Path(pooch.retrieve(address, self.sha256[self.file], self.file, path.parent))
-        except (OSError, ValueError) as error:
-            cause = "its checksum is wrong" if "SHA256" in str(error) else type(error).__name__
+            with replacing(path) as scratch:
+                pooch.HTTPDownloader()(address, scratch, None)
+                if self.digest(scratch) != self.sha256[self.file]:
+                    raise InputError("its checksum is wrong")
+        except (OSError, InputError) as error:
+            cause = error if isinstance(error, InputError) else type(error).__name__
             raise InputError(
                 f"Cannot download {address} ({cause}). Save it by hand as {path}, or set "
                 "RNSDE_DATA to a folder that holds it."
             ) from error
+        return path
+
+    @property
+    def address(self) -> str:
+        return f"{self.url}/{self.file}"
+
+    def digest(self, path: Path) -> str:
+        return pooch.file_hash(path)
+
+
+class ImmaArchive(Source):
+    """An archive at `url` whose bytes are not stable, so the checksum is that of its reports."""
+
+    @property
+    def address(self) -> str:
+        return self.url
+
+    def digest(self, path: Path) -> str:
+        return hashlib.sha256(b"".join(imma_files(path).values())).hexdigest()

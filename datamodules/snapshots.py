@@ -68,11 +68,12 @@ def _at_ages(found: Observations, ages: Sequence[float]) -> Observations:
         raise InputError("data.ages needs tracks. Name their column with data.columns.track=NAME.")
     times = pd.Series(found.times)
     age = (
-        (times - times.groupby(found.tracks).transform("min")) / (_DAY if found.dated else 1)
+        (times - times.groupby(found.tracks.codes).transform("min")) / (_DAY if found.dated else 1)
     ).round(9)
     rows = np.flatnonzero(age.isin(ages))
     if not len(rows):
         raise InputError(f"No track has a row at any of data.ages={list(ages)}.")
     dropped = found.report["dropped"] | {"between_snapshots": len(age) - len(rows)}
     report = found.report | {"rows_kept": len(rows), "dropped": dropped}
-    return Observations(found.points[rows], report, age.to_numpy()[rows], False, found.tracks[rows])
+    tracks = found.tracks[rows].remove_unused_categories()
+    return Observations(found.points[rows], report, age.to_numpy()[rows], False, tracks)

@@ -11,20 +11,21 @@ from hydra import compose, initialize_config_dir
 from hydra.utils import get_object
 from omegaconf import DictConfig, OmegaConf
 
-from datamodules.base import PointsDataModule
+from datamodules.base import ObservedDataModule
 from datamodules.reading import Columns
 from experiments.launch import CONF, normalise
 from rnsde_lightning.errors import InputError, require_choice, unknown_name
 from rnsde_lightning.manifolds import Manifold
-from rnsde_lightning.models import DensityModel
-from rnsde_lightning.tasks import Budget
-from rnsde_lightning.tasks.density import MakeOptimizer
+from rnsde_lightning.models import Model
+from rnsde_lightning.tasks import Budget, Task
+from rnsde_lightning.tasks.base import MakeOptimizer
 
 Settings = dict[str, Any]
 
 _SECTIONS = (
     "manifold",
     "data",
+    "task",
     "model",
     "solver",
     "sinkhorn",
@@ -57,19 +58,29 @@ def compose_settings(*overrides: str) -> Settings:
         return resolve(compose("config", [normalise(override) for override in overrides]))
 
 
-def build_data(settings: Settings) -> PointsDataModule:
+def build_data(settings: Settings) -> ObservedDataModule:
     manifold: Manifold = instantiate("manifold", settings["manifold"])
     return instantiate("data", settings["data"], manifold=manifold, seed=settings["seed"])
 
 
-def build_model(settings: Settings, manifold: Manifold) -> DensityModel:
+def build_model(settings: Settings, manifold: Manifold) -> Model:
+    task, kind = (get_object(settings[name]["_target_"]) for name in ("task", "model"))
+    if isinstance(kind, type) and not issubclass(kind, task.model_type):
+        raise InputError(
+            f"{kind.__name__} does not learn from {task.subject}, which is what this data holds. "
+            "Use model=rnsde, or other data."
+        )
     parts = {
         "solver": instantiate("solver", settings["solver"], manifold=manifold),
         "sinkhorn": instantiate("sinkhorn", settings["sinkhorn"]),
     }
-    accepted = _parameters(get_object(settings["model"]["_target_"]))
+    accepted = _parameters(kind)
     used = {name: part for name, part in parts.items() if name in accepted}
     return instantiate("model", settings["model"], manifold=manifold, **used)
+
+
+def build_task(settings: Settings, model: Model, **options: Any) -> Task:
+    return instantiate("task", settings["task"], model=model, seed=settings["seed"], **options)
 
 
 def build_optimizer(settings: Settings) -> MakeOptimizer:

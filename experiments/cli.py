@@ -3,7 +3,7 @@
 import sys
 from importlib import import_module
 
-COMMANDS = ("run", "describe", "benchmarks")
+COMMANDS = ("run", "predict", "describe", "benchmarks")
 
 
 def main() -> None:

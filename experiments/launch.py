@@ -27,7 +27,9 @@ OmegaConf.register_new_resolver(
 
 _OVERRIDE = re.compile(r"\+{0,2}(?P<key>[\w.]+)=(?P<value>.*)", re.DOTALL)
 # Keys whose values are users' own text, and the characters in it that Hydra's grammar rejects.
-_TEXT_KEY = re.compile(r".*\.(path|dir|name)|data\.columns\.(lat|lon|time|track)")
+_TEXT_KEY = re.compile(
+    r".*\.(path|dir|name)|data\.columns\.(lat|lon|time|track)|checkpoint|output|at"
+)
 _UNQUOTABLE = re.compile(r"[^A-Za-z0-9_/:.,*+ -]")
 
 
@@ -40,7 +42,7 @@ def normalise(argument: str) -> str:
     if (
         _TEXT_KEY.fullmatch(key)
         and _UNQUOTABLE.search(value)
-        and not re.match(r"""['"]|.*\$\{""", value)
+        and not re.match(r"""['"]|\[.*\]$|.*\$\{""", value)
     ):
         value = "'" + re.sub(r"(\\*)('|$)", lambda m: 2 * m[1] + (m[2] and r"\'"), value) + "'"
     if key.startswith("hydra."):
@@ -48,7 +50,9 @@ def normalise(argument: str) -> str:
     return f"{key}={value}" if (CONF / key).is_dir() else f"++{key}={value}"
 
 
-def launch(command: Callable[[DictConfig], object], *extra_overrides: str) -> None:
+def launch(
+    command: Callable[[DictConfig], object], *extra_overrides: str, config_name: str = "config"
+) -> None:
     """Runs the command on the process's arguments. Users' mistakes end it with one message."""
 
     @wraps(command)
@@ -66,4 +70,4 @@ def launch(command: Callable[[DictConfig], object], *extra_overrides: str) -> No
     rest = [argument for argument in arguments if argument not in flags]
     first = next((index for index, item in enumerate(rest) if re.match(r"[^-].*=", item)), 0)
     sys.argv[1:] = [*flags, *rest[:first], *extra_overrides, *rest[first:]]
-    hydra.main(str(CONF), "config", version_base="1.3")(guarded)()
+    hydra.main(str(CONF), config_name, version_base="1.3")(guarded)()

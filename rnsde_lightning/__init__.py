@@ -9,9 +9,18 @@ _MODULES = {
     "manifolds": ["FlatTorus", "Manifold", "ParametricSurface", "RingTorus", "Sphere"],
     "solvers": ["ChartEuler", "FrameBundle", "GeodesicWalk", "fokker_planck", "simulate"],
     "transport": ["sinkhorn", "sinkhorn_divergence", "transport_map"],
-    "models": ["KDE", "RNSDE", "load"],
+    "models": [
+        "KDE",
+        "ODERNN",
+        "RNSDE",
+        "Analogues",
+        "Geodesic",
+        "LatentODE",
+        "RouteRNSDE",
+        "load",
+    ],
     "models.rnsde": ["SinkhornSettings"],
-    "tasks": ["fit"],
+    "tasks": ["fit", "fit_routes"],
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names}
 

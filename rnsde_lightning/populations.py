@@ -61,16 +61,20 @@ def equal_point_groups(manifold: Manifold, x: Tensor) -> np.ndarray:
     return labels
 
 
-def assign_groups(groups: np.ndarray, shares: Sequence[float], seed: int) -> np.ndarray:
+def assign_groups(
+    groups: np.ndarray, shares: Sequence[float], seed: int, fewest: int = FEWEST_GROUPS
+) -> np.ndarray:
     """The part, 0 to len(shares) − 1, of each row. Each part gets its share of whole groups."""
     names, labels = np.unique(groups, return_inverse=True)
-    if len(names) < FEWEST_GROUPS:
+    if len(names) < fewest:
         raise InputError(
             f"The data has only {len(names)} distinct points or tracks. "
-            f"At least {FEWEST_GROUPS} are needed, so that some can be held out."
+            f"At least {fewest} are needed, so that some can be held out."
         )
     ranks = np.random.default_rng(seed).permutation(len(names))
-    cuts = np.round(np.cumsum(shares)[:-1] * len(names))
+    # Each part that has a share gets at least one group.
+    room = len(names) - np.sign(shares)[:0:-1].cumsum()[::-1]
+    cuts = np.minimum(np.round(np.cumsum(shares)[:-1] * len(names)), room)
     return np.searchsorted(cuts, ranks, side="right")[labels]
 
 

@@ -1,15 +1,22 @@
 """Objects built from the real configs."""
 
 import math
+import subprocess
+import sys
 from functools import cache
 from pathlib import Path
 
+import pandas as pd
 import pytest
 import torch
+from hydra.utils import get_class
+from torch.nn.functional import normalize
 
 from datamodules.download import data_folder
 from experiments.build import compose_settings, instantiate
 from experiments.launch import CONF
+from rnsde_lightning import Sphere
+from rnsde_lightning.models import RouteModel
 
 ROOT = Path(__file__).parent.parent
 INPUTS = ROOT / "tests" / "inputs"
@@ -56,3 +63,37 @@ def cloud(manifold, count, sigma, centre=None):
 def approx(expected, **tolerances):
     """pytest's, for a tensor of one number."""
     return pytest.approx(float(expected), **tolerances)
+
+
+def voyages(tracks, fixes, start=(40.0, -30.0), speed=20.0, noise=0.1, seed=0):
+    """Hourly fixes of ships that steam at `speed` km/h on slowly turning courses."""
+    sphere, generator = Sphere(), torch.Generator().manual_seed(seed)
+
+    def gust(x):
+        return sphere.tangent(x, torch.randn(tracks, 3, generator=generator, dtype=x.dtype))
+
+    x = sphere.from_coordinates([start]).expand(tracks, 3)
+    x = sphere.expmap(x, 5 * max(speed, 1) / 6371 * gust(x))
+    heading, points = gust(x), []
+    for _ in range(fixes):
+        heading = normalize(heading, dim=-1) + noise * gust(x)
+        points.append(x)
+        x, heading = sphere.flow(x, heading * (speed / 6371 or noise / 100))
+        heading = heading * (speed > 0) + gust(x) * (speed == 0)
+    lat, lon = sphere.to_coordinates(torch.stack(points, 1)).flatten(0, 1).T.numpy()
+    names = [f"ship {index:03}" for index in range(tracks)]
+    times = pd.date_range("2024-03-14", periods=fixes, freq="h")
+    rows = pd.MultiIndex.from_product([names, times], names=["track", "time"])
+    return rows.to_frame(index=False).assign(lat=lat, lon=lon)
+
+
+def models_of(kind):
+    """The options of the `model` group that are of this kind, on data that suits it."""
+    data = "data=lanes" if kind is RouteModel else "data=modes"
+    targets = {name: compose_settings(data, f"model={name}")["model"] for name in options("model")}
+    return [name for name, node in targets.items() if issubclass(get_class(node["_target_"]), kind)]
+
+
+def command(name, *arguments, cwd=ROOT):
+    line = [sys.executable, "-m", f"experiments.{name}", *arguments]
+    return subprocess.run(line, cwd=cwd, capture_output=True, text=True, stdin=subprocess.DEVNULL)

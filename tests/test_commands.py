@@ -3,8 +3,6 @@
 import json
 import shutil
 import struct
-import subprocess
-import sys
 from dataclasses import asdict
 
 import pandas as pd
@@ -18,7 +16,7 @@ import rnsde_lightning as rl
 from experiments.build import build_model, build_optimizer, compose_settings
 from experiments.job import run_job
 from experiments.tracking import choose_mode
-from tests.support import INPUTS, ROOT, manifold_overrides, options
+from tests.support import INPUTS, command, manifold_overrides, options
 
 QUICK = [
     "budget.steps=60",
@@ -27,11 +25,6 @@ QUICK = [
     "model.steps=4",
     "sinkhorn.batch_size=32",
 ]
-
-
-def command(name, *arguments, cwd=ROOT):
-    line = [sys.executable, "-m", f"experiments.{name}", *arguments]
-    return subprocess.run(line, cwd=cwd, capture_output=True, text=True, stdin=subprocess.DEVNULL)
 
 
 def wandb_records(folder):
@@ -220,6 +213,11 @@ def test_a_held_out_snapshot_is_scored_against_its_neighbours(tmp_path):
         ("+manifold=torus manifold.r=2", "manifold.r=0.4"),
         ("+manifold=torus data=earthquake", r"\+manifold=sphere"),
         ("+manifold=torus data=rna", r"\+manifold=flat_torus"),
+        ("data=lanes model=kde", "does not learn from tracks"),
+        ("model=geodesic", "does not learn from points"),
+        ("+manifold=torus data=lanes", r"\+manifold=sphere"),
+        ("data=lanes data.window=20", "data.observed=10"),
+        (f"data=tracks data.path={INPUTS}/tracks_noaa.csv", "3 fixes at most"),
         ("data=helix_coils", r"\+manifold=torus"),
         ("manifold.dim=3 data=modes solver=chart_euler", "solver=geodesic_walk"),
     ],

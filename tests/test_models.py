@@ -11,14 +11,15 @@ from torch.testing import assert_close
 import rnsde_lightning as rl
 from experiments.build import build_data, build_model, build_optimizer, compose_settings
 from rnsde_lightning.evaluation import total_mass, wasserstein
+from rnsde_lightning.models import DensityModel
 from rnsde_lightning.tasks import Budget, DensityTask, make_trainer, train
 from rnsde_lightning.tasks.rollback import Rollback
-from tests.support import cloud, manifold_overrides, options, quadrature
+from tests.support import cloud, manifold_overrides, models_of, options, quadrature
 
 SPHERE = rl.Sphere()
 SMALL = {"width": 48, "features": 48, "progress_bar": False}
 CASES = [
-    *(("sphere", f"model={model}") for model in options("model")),
+    *(("sphere", f"model={model}") for model in models_of(DensityModel)),
     *((name, "model=kde") for name in options("manifold") if name != "sphere"),
     # Paths stop within two rows of the quadrature's grid from a pole.
     ("sphere", "experiment=paper solver.stop=371"),
@@ -75,7 +76,7 @@ def test_a_saved_model_gives_the_same_outputs(case, tmp_path):
     assert torch.equal(loaded.log_prob(test[:5]), model.log_prob(test[:5]))
 
 
-@pytest.mark.parametrize("name", options("model"))
+@pytest.mark.parametrize("name", models_of(DensityModel))
 def test_calls_keep_shape_and_precision_and_refuse_bad_input(name):
     model, test = trained("sphere", f"model={name}")
     with torch.inference_mode():

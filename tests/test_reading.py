@@ -56,6 +56,7 @@ VARIANTS = {
     "a title with numbers and a quote": '"Survey,2024,12\n\n' + CLEAN,
     "a commented header": "# " + CLEAN,
     "joined files": CLEAN.replace("64.0", "lat,lon\n# second trip\n64.0"),
+    "a cell with a line break": "lat,lon,note\n" + ROWS.replace("\n", ', "a\nb"\n'),
     "trailing separators": "lat,lon\n" + ROWS.replace("\n", ",\n"),
     "true minus signs": CLEAN.replace("-", "−"),
     "degrees west": "lat,Longitude (°W)\n35.5,-139.75\n-33.25,70.5\n64,21.5\n-17.5,-179.5\n",
@@ -94,6 +95,17 @@ def test_any_written_table_is_read_back(tmp_path_factory, places, style, order):
     assert_close(read(path).points, SPHERE.from_coordinates(places))
 
 
+def test_a_file_of_many_blocks_reads_as_one(saved, monkeypatch):
+    rows = "".join(f"{row},Ærø\n" for row in ROWS.split())
+    path = saved("lat,lon,note\n" + (rows + "# a pause\n1,\n") * 100 + "north,3,\n" * 99)
+    monkeypatch.setattr("datamodules.reading.table._BLOCK", 999)
+    with pytest.raises(rl.InputError, match=r"99 of 599 rows.*line 602"):
+        read(path)
+    monkeypatch.setattr("datamodules.reading.table.MOST_ROWS", 300)
+    with pytest.raises(rl.InputError, match="more than 300 rows"):
+        read(path)
+
+
 def test_every_dropped_row_is_counted(saved):
     bad = "NaN,3\n,\n4,\n91,0\nnorth,3\n12,999\n35,5,139,75\n"
     report = read(saved(CLEAN + ROWS * 10 + bad)).report
@@ -119,6 +131,7 @@ def test_every_dropped_row_is_counted(saved):
         ("lat,latitude,lon\n1,2,3\n", "several columns"),
         ("1,2,3\n4,5,6\n", "data.columns.lat="),
         ("lat,lon\nNaN,NaN\n", "NaN"),
+        ('lat,lon,ship\n1,2,"Ann\n3,4,Bo\n5,6,"Cy\n7,8,Di\n', "quote in row 2"),
         (CLEAN + "north,3\n", "line 6"),
         (CLEAN.replace(".", ","), "extra cells"),
     ],

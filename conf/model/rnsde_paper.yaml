@@ -1,10 +1,4 @@
 # @package _global_
-# The Kantorovich loss alone, from scratch.
 defaults:
-  - rnsde@model
+  - by_task@model: ${task}_rnsde_paper
   - override /optimizer: adam
-
-model:
-  warm_start: 0.0
-  width: 128
-  features: 128

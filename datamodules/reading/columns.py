@@ -9,11 +9,13 @@ from rnsde_lightning.errors import InputError
 #: A column's name, or its position counted from 0.
 Column = str | int
 
+# Names after a bar count only where none before it is found.
 _USUAL_NAMES = {
     "lat": "lat latitude decimallatitude latdd breite breitengrad latitud",
     "lon": "lon long lng longitude decimallongitude londd longdd länge längengrad longitud",
-    "time": "time t timestamp datetime basedatetime date day days year",
-    "track": "track trackid mmsi vesselid storm stormid",
+    "time": "timestamp datetime basedatetime isotime | time t date | day days | year",
+    "track": "track trackid tripid voyageid trajectoryid | mmsi vesselid shipid stormid sid "
+    "| id imo storm vessel ship voyage | name vesselname shipname",
 }
 # Units and datums that people add to a name, as in "Latitude (°N)" and "lon_deg".
 _QUALIFIERS = re.compile(r"\(.*?\)|\[.*?\]|[_\s](deg|degrees?|dd|rad|radians?|wgs ?84|utc)$")
@@ -25,7 +27,8 @@ class Columns:
 
     lat: Column | None = None
     lon: Column | None = None
-    time: Column | None = None
+    #: One column, a date and a time of day, or a year, month, day and so on.
+    time: Column | Sequence[Column] | None = None
     track: Column | None = None
     #: On tori and surfaces, the angles. On other spheres than S², the unit vector's components.
     angles: Sequence[Column] | None = None
@@ -38,8 +41,11 @@ def simplify(name: str) -> str:
 def matches(names: Sequence[str], role: str, choice: Column | None) -> list[int]:
     """The positions that fit a choice, or with none, the role's usual names."""
     if choice is None:
-        usual = _USUAL_NAMES[role].split()
-        return [index for index, name in enumerate(names) if simplify(name) in usual]
+        tiers = (
+            [index for index, name in enumerate(names) if simplify(name) in usual.split()]
+            for usual in _USUAL_NAMES[role].split("|")
+        )
+        return next(filter(None, tiers), [])
     exact = [index for index, name in enumerate(names) if name == str(choice)]
     loose = [index for index, name in enumerate(names) if simplify(name) == simplify(str(choice))]
     return exact or loose

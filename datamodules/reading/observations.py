@@ -11,10 +11,13 @@ import pandas as pd
 from torch import Tensor
 
 from datamodules.reading.columns import Column, Columns, locate, matches
+from datamodules.reading.imma import is_imma, read_imma
 from datamodules.reading.table import Table, read_table
-from datamodules.reading.values import as_degrees, as_numbers, as_radians, as_times, is_empty
+from datamodules.reading.times import read_clock, time_columns
+from datamodules.reading.values import as_degrees, as_numbers, as_radians, is_empty
 from rnsde_lightning.errors import InputError, require_choice
 from rnsde_lightning.manifolds import Manifold
+from rnsde_lightning.routes.reports import Reports, as_names
 
 _MOST_BAD = 0.1
 
@@ -28,8 +31,13 @@ class Observations:
     times: np.ndarray | None = None
     #: Whether the times are dates, as seconds since 1970.
     dated: bool = False
-    #: Rows with the same label stay on one side of a split.
-    tracks: np.ndarray | None = None
+    #: Rows with the same name stay on one side of a split.
+    tracks: pd.Categorical | None = None
+
+    def reports(self) -> Reports:
+        assert self.times is not None
+        assert self.tracks is not None
+        return Reports(self.points, self.times, self.tracks, self.dated)
 
 
 def read_observations(
@@ -41,20 +49,8 @@ def read_observations(
     day_first: bool | None = None,
 ) -> Observations:
     """Reads the manifold's coordinates, and if `timed`, the time and any track."""
-    if unit is not None:
-        require_choice("data.unit", unit, ("degrees", "radians"))
-    wanted = _wanted(manifold, columns)
-
-    def is_header(row: Sequence[str]) -> bool:
-        return all(matches(row, *want) for want in wanted if not isinstance(want[1], int)) and any(
-            not isinstance(choice, int) for _, choice in wanted
-        )
-
-    table = read_table(path, is_header)
-    try:
-        return _Reader(table, manifold, columns, unit).read(wanted, timed, day_first)
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from error
+    reader = Reader(manifold, columns, timed, unit, day_first)
+    return reader.read(path, reader.open(path))[0]
 
 
 def _wanted(manifold: Manifold, columns: Columns) -> list[tuple[str, Column | None]]:
@@ -74,28 +70,57 @@ def _wanted(manifold: Manifold, columns: Columns) -> list[tuple[str, Column | No
     return [("angles", choice) for choice in columns.angles]
 
 
-class _Reader:
+class Reader:
     def __init__(
-        self, table: Table, manifold: Manifold, columns: Columns, unit: str | None
+        self,
+        manifold: Manifold,
+        columns: Columns,
+        timed: bool = False,
+        unit: str | None = None,
+        day_first: bool | None = None,
     ) -> None:
-        self.table, self.manifold, self.columns, self.unit = table, manifold, columns, unit
+        if unit is not None:
+            require_choice("data.unit", unit, ("degrees", "radians"))
+        self.manifold, self.columns, self.timed = manifold, columns, timed
+        self.unit, self.day_first, self.wanted = unit, day_first, _wanted(manifold, columns)
 
-    def read(
-        self, wanted: list[tuple[str, Column | None]], timed: bool, day_first: bool | None
-    ) -> Observations:
-        cells = self.table.cells
+    def open(self, path: Path, whole: bool = False) -> Table:
+        """The file's cells: in the columns that `read` needs, or if `whole`, in all."""
+        if is_imma(path):
+            return read_imma(path)
+        return read_table(path, self._is_header, None if whole else self._needs)
+
+    def read(self, path: Path, table: Table) -> tuple[Observations, pd.Series]:
+        """Also says which of the table's rows were kept."""
+        try:
+            return self._read(table)
+        except InputError as error:
+            raise InputError(f"{path}: {error}") from error
+
+    def _is_header(self, row: Sequence[str]) -> bool:
+        named = [want for want in self.wanted if not isinstance(want[1], int)]
+        return bool(named) and all(matches(row, *want) for want in named)
+
+    def _needs(self, table: Table) -> list[int]:
+        return [index for role in self._roles(table) for index in role]
+
+    def _roles(self, table: Table) -> tuple[list[int], list[int], list[int]]:
+        """The columns of the coordinates, of the time, and of the track if there is one."""
+        self.table, track = table, self.columns.track
+        has_track = track is not None or (self.timed and matches(table.names or (), "track", None))
+        tracks = [self._locate("track", track)] if has_track else []
+        clock = time_columns(table, self.columns.time) if self.timed else []
+        return self._coordinate_columns(self.wanted, {*tracks, *clock}), clock, tracks
+
+    def _read(self, table: Table) -> tuple[Observations, pd.Series]:
+        cells = table.cells
         if cells.empty:
             raise InputError("it has no rows of data.")
-        roles = {"time": self._locate("time", self.columns.time)} if timed else {}
-        if self.columns.track is not None or (
-            timed and matches(self.table.names or (), "track", None)
-        ):
-            roles["track"] = self._locate("track", self.columns.track)
-        positions = self._coordinate_columns(wanted, set(roles.values()))
+        positions, clock, track = self._roles(table)
+        times, dated = read_clock(table, clock, self.day_first) if clock else (None, False)
         values = self._coordinates(positions)
         is_outside = self._is_outside(values)
-        times, dated = as_times(cells[roles["time"]], day_first) if timed else (None, False)
-        needed = [*positions, roles["time"]] if timed else positions
+        needed = positions + clock + track * self.timed
         is_kept, dropped = self._screen(
             {
                 "extra_cells": self.table.is_overfull,
@@ -110,26 +135,28 @@ class _Reader:
         )
         points = self.manifold.from_coordinates(values[is_kept].to_numpy())
         labels = [self._label(index) for index in positions]
-        found = (
+        found: dict[str, Any] = (
             dict(zip(("lat", "lon"), labels, strict=True)) if self._is_earth else {"angles": labels}
         )
+        for role, indices in (("time", clock), ("track", track)):
+            if labels := [self._label(index) for index in indices]:
+                found[role] = labels if len(labels) > 1 else labels[0]
         report = {
             "rows_read": len(cells),
             "rows_kept": len(points),
             "dropped": dropped,
-            "columns": found | {role: self._label(index) for role, index in roles.items()},
+            "columns": found,
         }
-        tracks = pd.factorize(cells[roles["track"]][is_kept])[0] if "track" in roles else None
-        return Observations(
-            points, report, None if times is None else times[is_kept].to_numpy(), dated, tracks
-        )
+        tracks = as_names(cells[track[0]][is_kept]) if track else None
+        times = None if times is None else times[is_kept].to_numpy()
+        return Observations(points, report, times, dated, tracks), is_kept
 
     @property
     def _is_earth(self) -> bool:
         return self.manifold.coordinate_unit == "degrees"
 
     def _locate(self, role: str, choice: Column | None) -> int:
-        return locate(self.table.names, self.table.cells.shape[1], role, choice)
+        return locate(self.table.names, self.table.width, role, choice)
 
     def _label(self, index: int) -> Column:
         return self.table.names[index] if self.table.names else index

@@ -4,24 +4,23 @@ import csv
 import io
 import re
 import zipfile
-from collections.abc import Callable, Sequence
+import zlib
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path
+from typing import IO
 
 import pandas as pd
 import pyarrow as pa
 from charset_normalizer import from_bytes
+from pyarrow import csv as arrow_csv
+from pyarrow import parquet
 
+from datamodules.reading.layout import HEAD_LINES, IsHeader, Layout, find_layout, split_line
 from rnsde_lightning.errors import InputError
 
-MOST_BYTES = 2**31
-_HEAD_LINES = 200
-_SEPARATORS = (",", ";", "\t", "|", " ")
-_NUMBER = re.compile(r"[-+−]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?\s*°?\s*[NSEWnsew]?")
-
-#: Whether a row of cells names the columns that the caller needs.
-IsHeader = Callable[[Sequence[str]], bool]
+MOST_ROWS = 50_000_000
+_BLOCK = 2**24
 
 
 @dataclass(frozen=True)
@@ -33,126 +32,149 @@ class Table:
     #: The rows that have more cells than the header has names.
     is_overfull: pd.Series
 
+    @property
+    def width(self) -> int:
+        return len(self.names) if self.names else self.cells.columns.max() + 1
 
-def is_number(cell: str) -> bool:
-    return _NUMBER.fullmatch(cell.strip()) is not None
+
+#: Given the first rows, the columns that are worth keeping of a large file.
+Needs = Callable[[Table], Iterable[int]]
 
 
-def read_table(path: Path, is_header: IsHeader) -> Table:
-    """Reads delimited text (plain, gzip, bzip2 or zip), xlsx or Parquet."""
+def read_table(path: Path, is_header: IsHeader, needs: Needs | None = None) -> Table:
+    """Reads delimited text (plain, gzip, bzip2, zstd or zip), xlsx or Parquet."""
     if not path.is_file():
         raise InputError(f"There is no file at {path}. Check data.path.")
     try:
         if path.suffix.lower() in (".parquet", ".pq"):
-            frame = pd.read_parquet(path)
-            frame = frame.reset_index(drop=not any(frame.index.names))
-            cells = frame.set_axis(range(frame.shape[1]), axis=1).set_axis(frame.index + 1)
-            return Table(list(map(str, frame.columns)), cells, pd.Series(False, cells.index))
+            return _read_parquet(path, needs)
         if path.suffix.lower() == ".xlsx":
             sheet = pd.read_excel(path, header=None, dtype=str, keep_default_na=False)
-            return _parse(sheet.to_csv(header=False, index=False), is_header)
-        return _parse(_text(path), is_header)
+            text = sheet.to_csv(header=False, index=False, lineterminator="\n")
+            return _parse(iter([text]), is_header, needs)
+        return _parse(_blocks(path), is_header, needs)
     except InputError as error:
         raise InputError(f"{path}: {error}") from error
-    except (OSError, ValueError, csv.Error, zipfile.BadZipFile) as error:
+    except (OSError, ValueError, csv.Error, zipfile.BadZipFile, zlib.error) as error:
         raise InputError(f"Cannot read {path} as a table: {str(error).strip()}") from error
 
 
-def _text(path: Path) -> str:
-    if path.suffix.lower() == ".zip":
-        archive = zipfile.ZipFile(path)
-        members = [
-            name for name in archive.namelist() if not re.search(r"/$|(^|/)(\.|__MACOSX)", name)
-        ]
-        if len(members) != 1:
-            raise InputError(f"it holds {len(members)} files. Unpack it and give the one to read.")
-        stream = archive.open(members[0])
-    else:
-        stream = pa.input_stream(path)
-    with stream:
-        # In pieces, since asking for the limit at once would reserve it.
-        content = b"".join(islice(iter(lambda: stream.read(2**24), b""), MOST_BYTES // 2**24 + 1))
-    if len(content) > MOST_BYTES:
-        raise InputError("it holds more than 2 GiB of text. Save the needed columns as Parquet.")
-    return str(from_bytes(content, cp_isolation=["utf_8", "utf_16", "cp1252"]).best() or "")
+def check_size(rows: int) -> None:
+    if rows > MOST_ROWS:
+        raise InputError(f"there are more than {MOST_ROWS:,} rows. Keep one region or period.")
 
 
-def _parse(text: str, is_header: IsHeader) -> Table:
-    head = [
-        line.rstrip("\n") for line in islice(io.StringIO(text[: 2**20], newline=None), _HEAD_LINES)
-    ]
-    splits = {separator: [_split(line, separator) for line in head] for separator in _SEPARATORS}
-    separator, start, names = _find_layout(splits, is_header)
-    widest = max(map(len, splits[separator][start:]), default=0)
-    cells = pd.read_csv(
-        # Dropping the preamble here keeps a stray quote in a title from swallowing the table.
-        io.StringIO(re.split(r"\r\n|\r|\n", text, maxsplit=start)[-1] if start else text),
-        sep=r"\s+" if separator == " " else separator,
-        header=None,
-        # Room for footnotes and ragged rows, which are judged one by one below.
-        names=range(max(widest, len(names or ())) + 8),
-        index_col=False,
-        dtype=str,
-        keep_default_na=False,
-        skip_blank_lines=False,
-        skipinitialspace=True,
-    )
-    cells.index += start + 1
-    is_used = (cells.fillna("") != "").any()
-    width = len(names) if names else widest
-    cells = (
-        cells.loc[:, is_used | (cells.columns < width)].fillna("").apply(lambda c: c.str.strip())
-    )
-    is_row = (cells != "").any(axis=1) & ~cells[0].str.match(r"#(\s|$|[^N\d])")
-    if names:
-        # Joined files repeat their header.
-        is_row &= (cells[list(range(width))] != names).any(axis=1)
-    if start > len(head) - 1 or not is_row.any():
+def _read_parquet(path: Path, needs: Needs | None) -> Table:
+    with parquet.ParquetFile(path) as file:
+        check_size(file.metadata.num_rows)
+        names = [name for name in file.schema_arrow.names if not name.startswith("__index_level")]
+
+        def table(rows: pa.Table | pa.RecordBatch) -> Table:
+            cells = rows.to_pandas(ignore_metadata=True).rename(columns=names.index)
+            cells.index += 1
+            return Table(names, cells, pd.Series(False, cells.index))
+
+        head = next(file.iter_batches(1000, columns=names), None)
+        kept = names if needs is None or head is None else [names[i] for i in needs(table(head))]
+        return table(file.read(kept))
+
+
+def _open(path: Path) -> IO[bytes]:
+    if path.suffix.lower() != ".zip":
+        return pa.input_stream(path)
+    archive = zipfile.ZipFile(path)
+    members = [name for name in archive.namelist() if not re.search(r"/$|(^|/)(\.|__MACOSX)", name)]
+    if len(members) != 1:
+        raise InputError(f"it holds {len(members)} files. Unpack it and give the one to read.")
+    return archive.open(members[0])
+
+
+def _blocks(path: Path) -> Iterator[str]:
+    """Runs of whole lines."""
+    with _open(path) as stream:
+        head = stream.read(_BLOCK)
+    # Without a last character that the cut may have split.
+    head = head if len(head) < _BLOCK else head.rstrip(bytes(range(128, 256)))
+    match = from_bytes(head, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
+    if match is not None:
+        with io.TextIOWrapper(_open(path), match.encoding, "backslashreplace") as text:
+            while block := text.read(_BLOCK):
+                yield block + text.readline()
+
+
+def _parse(blocks: Iterator[str], is_header: IsHeader, needs: Needs | None) -> Table:
+    lines = next(blocks, "").removeprefix("\ufeff").split("\n", HEAD_LINES)
+    layout = find_layout(lines[:HEAD_LINES], is_header)
+    columns = list(range(layout.width))
+    # Dropping the preamble here keeps a stray quote in a title from swallowing the table.
+    first, line = _rows("\n".join(lines[layout.start :]), layout, layout.start, columns)
+    if first.cells.empty:
         raise InputError("it has no rows of data.")
-    cells = cells[is_row]
-    return Table(names, cells.iloc[:, :width], (cells.iloc[:, width:] != "").any(axis=1))
+    columns = columns if needs is None else sorted(set(needs(first)))
+    parts = [Table(layout.names, first.cells[columns], first.is_overfull)]
+    for block in blocks:
+        part, line = _rows(block, layout, line, columns)
+        check_size(line)
+        parts.append(part)
+    cells = pd.concat([part.cells for part in parts])
+    return Table(layout.names, cells, pd.concat([part.is_overfull for part in parts]))
 
 
-def _split(line: str, separator: str) -> list[str]:
-    line = " ".join(line.split()) if separator == " " else line
-    return [
-        cell.strip()
-        for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
-    ]
+def _rows(text: str, layout: Layout, line: int, columns: list[int]) -> tuple[Table, int]:
+    """The rows of a text that follows `line`, less blanks, comments and headers; and its last line."""
+    cells = _cells(text, layout, line)
+    first = cells[0].str.strip()
+    is_row = ~first.str.match(r"#(\s|$|[^N\d])")
+    # Joined files repeat their header.
+    names = layout.names or [""] * layout.width
+    doubtful = cells[first.isin(["", names[0]])].apply(lambda column: column.str.strip())
+    is_data = (doubtful != "").any(axis=1) & (doubtful[list(range(layout.width))] != names).any(
+        axis=1
+    )
+    is_row[doubtful.index[~is_data]] = False
+    kept = pd.DataFrame({index: cells[index].str.strip() for index in columns})[is_row]
+    extra = cells.iloc[:, layout.width :].apply(lambda column: column.str.strip())
+    return Table(layout.names, kept, (extra != "").any(axis=1)[is_row]), line + len(cells)
 
 
-def _find_layout(
-    splits: dict[str, list[list[str]]], is_header: IsHeader
-) -> tuple[str, int, list[str] | None]:
-    """The separator, how many lines come before the data, and the header."""
+def _cells(text: str, layout: Layout, line: int) -> pd.DataFrame:
+    """Arrow parses the lines of the usual length, and hands back the ragged ones."""
+    separator, ragged = layout.separator, {}
+    if separator == " ":
+        text = re.sub(r"[ \t]+", " ", re.sub(r"(?m)^[ \t]+|[ \t]+$", "", text))
+    elif ' "' in text:
+        text = re.sub(f'{re.escape(separator)} +"', f'{separator}"', text)
 
-    def numbers(row: Sequence[str]) -> int:
-        return 0 if not row or row[0].startswith("#") else sum(map(is_number, row))
+    def keep(row: arrow_csv.InvalidRow) -> str:
+        ragged[line + row.number] = row.text
+        return "skip"
 
-    def fit(separator: str) -> tuple[int, int]:
-        # The true separator leaves the most rows with several numbers, and no other one in a cell.
-        rows = splits[separator]
-        leftovers = sum(bool(re.search(r"[;\t|]", "".join(row))) for row in rows)
-        return sum(numbers(row) >= 2 for row in rows) - leftovers, sum(map(is_header, rows))
-
-    separator = max(splits, key=fit)
-    rows = splits[separator]
-    first = next((index for index, row in enumerate(rows) if numbers(row) >= 2), len(rows))
-    # A title may hold numbers too, so the header is sought first by its names.
-    for index, row in enumerate(rows):
-        if is_header(row) and not any(map(is_header, rows[index + 1 : first])):
-            return separator, index + 1, _trim(row)
-    if first == len(rows):
-        first = next((index for index, row in enumerate(rows) if numbers(row)), len(rows))
-    if first == len(rows):
-        raise InputError(
-            "it has no rows of numbers, or is not text in UTF-8, UTF-16 or Windows-1252."
-        )
-    above = next((row for row in reversed(rows[:first]) if any(row)), [])
-    is_names = len(_trim(above)) >= len(_trim(rows[first]))
-    is_names &= not (above and above[0].startswith("#"))
-    return separator, first, _trim(above) if is_names else None
+    names, content = list(map(str, range(layout.usual_cells))), (text or "\n").encode()
+    cells = arrow_csv.read_csv(
+        pa.py_buffer(content),
+        arrow_csv.ReadOptions(column_names=names, use_threads=False, block_size=len(content) + 1),
+        arrow_csv.ParseOptions(
+            delimiter=separator, ignore_empty_lines=False, invalid_row_handler=keep
+        ),
+        arrow_csv.ConvertOptions(column_types=dict.fromkeys(names, pa.large_string())),
+    ).to_pandas()
+    numbers = pd.RangeIndex(line + 1, line + 1 + len(cells) + len(ragged))
+    cells = cells.rename(columns=int).set_axis(numbers.difference(list(ragged)))
+    if len(numbers) < text.rstrip().count("\n") + 1:
+        _check_quotes(cells, ragged, separator)
+    if ragged:
+        rows = [dict(enumerate(split_line(row, separator))) for row in ragged.values()]
+        cells = pd.concat([cells, pd.DataFrame(rows, list(ragged), dtype=str)]).sort_index()
+    missing = {index: "" for index in range(layout.width) if index not in cells}
+    return (cells.join(pd.DataFrame(missing, cells.index, dtype=str)) if missing else cells).fillna(
+        ""
+    )
 
 
-def _trim(row: list[str]) -> list[str]:
-    return row[: max((index + 1 for index, cell in enumerate(row) if cell), default=0)]
+def _check_quotes(cells: pd.DataFrame, ragged: dict[int, str], separator: str) -> None:
+    """A cell may hold line breaks, but one that holds whole rows began with a stray quote."""
+    row = rf"\n(?:[^\n]*{re.escape(separator)}){{{max(1, cells.shape[1] - 1)}}}"
+    suspects = [number for number, text in ragged.items() if "\n" in text.strip()]
+    suspects += cells.index[cells.apply(lambda c: c.str.contains(row)).any(axis=1)].tolist()
+    if suspects:
+        raise InputError(f"a quote in row {min(suspects)} is never closed. Remove it or close it.")

@@ -14,7 +14,6 @@ _SEXAGESIMAL = (
     r"(?:(?<=[°º:\s])\s*(?P<minutes>\d+\.?\d*)\s*['′’:]?"
     r"(?:(?<=['′’:\s])\s*(?P<seconds>\d+\.?\d*)\s*(?:[\"″”]|'')?)?)?\s*(?P<after>[NSEW])?$"
 )
-_DAY_AND_MONTH = r"^(\d{1,2})[-/.](\d{1,2})[-/.]\d{2,4}\b"
 
 
 def is_empty(cells: pd.Series) -> pd.Series:
@@ -66,35 +65,3 @@ def as_radians(angles: pd.DataFrame, unit: str | None) -> pd.DataFrame:
             )
     radians = angles * (math.pi / 180 if unit == "degrees" else 1)
     return radians.where(radians.abs() <= 2 * math.tau, math.inf).where(radians.notna())
-
-
-def as_times(cells: pd.Series, day_first: bool | None) -> tuple[pd.Series, bool]:
-    """Numbers as they are, or dates as seconds since 1970 UTC; and whether they were dates."""
-    if not pd.api.types.is_datetime64_any_dtype(cells):
-        numbers = as_numbers(cells)
-        if numbers.count() >= (~is_empty(cells)).sum() / 2:
-            return numbers, False
-        cells = _as_dates(cells.astype(str), day_first)
-    return (pd.to_datetime(cells, utc=True) - pd.Timestamp(0, tz="UTC")) / pd.Timedelta(
-        seconds=1
-    ), True
-
-
-def _as_dates(text: pd.Series, day_first: bool | None) -> pd.Series:
-    leading = text.str.extract(_DAY_AND_MONTH).astype(float).dropna()
-    # The order that the data allows. A date that fits neither is just unreadable.
-    needs_day, needs_month = ((leading[i] > 12) & (leading[1 - i] <= 12) for i in (0, 1))
-    if day_first is None:
-        if needs_day.any() == needs_month.any() and (leading[0] != leading[1]).any():
-            line = (leading[0] != leading[1]).idxmax()
-            raise InputError(
-                f"day and month cannot be told apart in {text[line]!r} on line {line}. "
-                "Say which comes first with data.day_first=true or data.day_first=false."
-            )
-        day_first = bool(needs_day.any())
-    order = r"\3-\2-\1" if day_first else r"\3-\1-\2"
-    text = text.str.replace(r"^(\d{1,2})[-/.](\d{1,2})[-/.](\d{4})\b", order, regex=True)
-    dates = pd.to_datetime(text, format="ISO8601", errors="coerce", utc=True)
-    # Month names and twelve-hour clocks. A text with no full year would be guessed at.
-    others = text[dates.isna() & text.str.contains(r"\b\d{4}\b")]
-    return dates.fillna(pd.to_datetime(others, format="mixed", errors="coerce", utc=True))

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Generator, Tensor
 
-from datamodules.base import PointsDataModule
+from datamodules.populations import PointsDataModule
 from datamodules.reading import Observations
 from rnsde_lightning.errors import InputError, require_count
 from rnsde_lightning.manifolds import Manifold

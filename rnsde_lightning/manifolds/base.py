@@ -40,6 +40,10 @@ class Manifold(geoopt.Manifold):
     coordinate_names: tuple[str, ...]
     #: Their unit: "degrees" of latitude and longitude, "radians", or None for a unit vector.
     coordinate_unit: str | None = "radians"
+    #: Whether it offers `logmap`.
+    has_logmap = False
+    #: What route errors are multiplied by: the Earth's radius on its sphere, and otherwise 1.
+    radius_km = 1.0
 
     @property
     @abstractmethod

@@ -19,6 +19,7 @@ class FlatTorus(Manifold):
     """A product of `dim` unit circles. Points and coordinates are radians in [−π, π]."""
 
     name = "FlatTorus"
+    has_logmap = True
 
     def __init__(self, dim: int = 2) -> None:
         require_count(dim=dim)

@@ -15,6 +15,7 @@ from rnsde_lightning.manifolds.base import Manifold
 from rnsde_lightning.manifolds.kernel import VonMisesKernel, log_sphere_volume
 from rnsde_lightning.tensors import Array, as_tensor, as_tensors, normal
 
+EARTH_RADIUS_KM = 6371.0
 # Added under square roots, so that derivatives at zero are finite. It is 6 mm on Earth, squared.
 _TINY = 1e-18
 
@@ -35,6 +36,7 @@ class Sphere(Manifold, geoopt.Sphere):
     """
 
     name = "Sphere"
+    has_logmap = True
 
     def __init__(self, dim: int = 2) -> None:
         require_count(dim=dim)
@@ -47,6 +49,7 @@ class Sphere(Manifold, geoopt.Sphere):
         axes = tuple(f"x{axis + 1}" for axis in range(dim + 1))
         self.coordinate_names = ("lat", "lon") if dim == 2 else axes
         self.coordinate_unit = "degrees" if dim == 2 else None
+        self.radius_km = EARTH_RADIUS_KM if dim == 2 else 1.0
 
     @property
     def settings(self) -> dict[str, Any]:

@@ -7,14 +7,35 @@ import torch
 from rnsde_lightning.checkpoint import read_checkpoint
 from rnsde_lightning.errors import InputError
 from rnsde_lightning.models.base import Model, Progress
+from rnsde_lightning.models.baselines.analogues import Analogues
+from rnsde_lightning.models.baselines.geodesic import Geodesic
 from rnsde_lightning.models.baselines.kde import KDE
+from rnsde_lightning.models.baselines.latent_ode import LatentODE
+from rnsde_lightning.models.baselines.ode_rnn import ODERNN
 from rnsde_lightning.models.density import DensityModel
 from rnsde_lightning.models.rnsde import RNSDE
+from rnsde_lightning.models.rnsde.routes import RouteRNSDE
+from rnsde_lightning.models.route import RouteModel
 from rnsde_lightning.tensors import default_device
 
-__all__ = ["KDE", "RNSDE", "DensityModel", "Model", "Progress", "load"]
+__all__ = [
+    "KDE",
+    "ODERNN",
+    "RNSDE",
+    "Analogues",
+    "DensityModel",
+    "Geodesic",
+    "LatentODE",
+    "Model",
+    "Progress",
+    "RouteModel",
+    "RouteRNSDE",
+    "load",
+]
 
-_MODELS: dict[str, type[Model]] = {model.name: model for model in (KDE, RNSDE)}
+_MODELS: dict[str, type[Model]] = {
+    model.name: model for model in (RNSDE, KDE, RouteRNSDE, Analogues, Geodesic, LatentODE, ODERNN)
+}
 
 
 def load(path: str | Path, device: torch.device | str | None = None) -> Model:

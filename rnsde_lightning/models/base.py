@@ -53,6 +53,11 @@ class Model(nn.Module, ABC):
         """The length of training when no budget is given. Zero if `prepare` does it all."""
         return 0
 
+    @property
+    def follows_validation(self) -> bool:
+        """Whether the validation score may choose among the weights that training passes through."""
+        return True
+
     def default_optimizer(self, parameters: Iterable[Tensor]) -> Optimizer:
         """For training without a config."""
         return torch.optim.Adam(parameters, lr=1e-3, fused=True)
@@ -66,6 +71,9 @@ class Model(nn.Module, ABC):
     def loss(self, batch: Any, progress: Progress, generator: Generator) -> dict[str, Tensor]:
         """The objective under "loss", and figures to log."""
         raise NotImplementedError
+
+    def calibrate(self, val: Any) -> None:
+        """Makes the choices that are left to the validation data, once the weights are final."""
 
     def save(self, path: str | Path) -> None:
         """Writes a file that `rnsde_lightning.load` opens with no config and no data."""

@@ -27,11 +27,6 @@ class DensityModel(Model):
     is_exact: ClassVar[bool]
 
     @property
-    def aims_at_likelihood(self) -> bool:
-        """Whether validation NLL may choose among the weights that training passes through."""
-        return True
-
-    @property
     def times(self) -> list[float]:
         """The times of the training snapshots. Dates are seconds since 1970."""
         return self.layout["times"]

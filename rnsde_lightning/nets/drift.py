@@ -1,7 +1,6 @@
 """Networks for the drift."""
 
 from collections.abc import Callable
-from functools import cache
 
 import torch
 from torch import Generator, Tensor, nn
@@ -10,17 +9,9 @@ from torch.nn.functional import silu
 from rnsde_lightning.manifolds import Manifold
 from rnsde_lightning.nets.features import FourierFeatures, TimeFeatures
 from rnsde_lightning.nets.grid import CHANNELS, GridFeatures
+from rnsde_lightning.nets.precision import autocast
 
 _TIME_FEATURES = 8
-
-
-@cache
-def has_fast_bfloat16(device: torch.device) -> bool:
-    if device.type == "cuda":
-        return torch.cuda.get_device_capability(device)[0] >= 8
-    has = torch.cpu.get_capabilities() if device.type == "cpu" else {}
-    # Intel's AVX-512 takes twice as long in bfloat16 as in float32. Only AMD has SSE4a.
-    return bool(has.get("amx_bf16") or (has.get("avx512_bf16") and has.get("sse4a")))
 
 
 class DriftNetwork(nn.Module):
@@ -88,8 +79,7 @@ class DriftNetwork(nn.Module):
         timing = torch.cat([self.time(time), *conditions], -1)
         details = [self.grid(embedded, blur)] if self.grid else []
         context = torch.cat([position, timing.expand(len(x), -1), *details], -1)
-        is_mixed = self.mixed_precision and has_fast_bfloat16(x.device)
-        with torch.autocast(x.device.type, torch.bfloat16, enabled=is_mixed):
+        with autocast(x.device, self.mixed_precision):
             hidden = self.from_space(features) + self.from_context(context)
             for layer in self.hidden:
                 hidden = hidden + layer(self._drop(silu(hidden), generator))

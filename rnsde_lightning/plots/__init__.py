@@ -1,5 +1,5 @@
 """The figures of a run."""
 
-from rnsde_lightning.plots.figures import draw_figures
+from rnsde_lightning.plots.figures import draw_figures, draw_route_figures
 
-__all__ = ["draw_figures"]
+__all__ = ["draw_figures", "draw_route_figures"]

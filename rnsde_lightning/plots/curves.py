@@ -8,6 +8,10 @@ _TITLES = {
     "train/kantorovich": "Kantorovich loss",
     "train/snapshots": "Kantorovich loss of the snapshots",
     "train/stopped": "Share of stopped paths",
+    "train/energy": "Energy score",
+    "train/mge": "Mean geodesic error",
+    "train/nll": "Negative log-likelihood",
+    "val/energy_km": "Validation energy score",
     "val/nll": "Validation NLL (loose bound)",
 }
 

@@ -9,15 +9,18 @@ import torch
 from matplotlib.figure import Figure
 from torch import Tensor
 
+from rnsde_lightning.manifolds import Manifold
 from rnsde_lightning.manifolds.surface import Surface
-from rnsde_lightning.models import DensityModel
+from rnsde_lightning.models import DensityModel, RouteModel
 from rnsde_lightning.plots.curves import curves_figure
 from rnsde_lightning.plots.density import density_figure, pairs_figure, paths_figure, samples_figure
 from rnsde_lightning.plots.evolution import EvolutionPlot
+from rnsde_lightning.plots.routes import draw_bundles, lead_figure, routes_figure
 from rnsde_lightning.plots.surface import surface_figure
 from rnsde_lightning.plots.views import CoordinateView, View
 from rnsde_lightning.plots.world import WorldView
 from rnsde_lightning.populations import Split
+from rnsde_lightning.routes import RouteSplit
 from rnsde_lightning.tensors import seeded, subsample
 
 _DENSITY_SAMPLES = 50_000
@@ -39,8 +42,7 @@ def draw_figures(
     """Writes the figures that suit the manifold and the model, and returns their paths."""
     folder.mkdir(parents=True, exist_ok=True)
     manifold, pooled = model.manifold, _few(torch.cat(split.train.points))
-    is_map = manifold.coordinate_unit == "degrees"
-    view = WorldView(manifold, pooled, is_earth) if is_map else CoordinateView(manifold, labels)
+    view = _view(manifold, pooled, labels, is_earth)
     figures = dict(_law_figures(view, model, split))
     if len(history):
         figures["learning_curves"] = curves_figure(history)
@@ -48,7 +50,9 @@ def draw_figures(
         figures["paths"] = paths_figure(view, paths, pooled)
 
     written = []
-    is_narrow = is_map and view.extent[1] - view.extent[0] < _NARROWEST_GRID_VIEW
+    is_narrow = (
+        isinstance(view, WorldView) and view.extent[1] - view.extent[0] < _NARROWEST_GRID_VIEW
+    )
     if not (is_narrow and len(model.times) > 1) and (solution := model.fokker_planck()):
         wide = WorldView(manifold, None, is_earth) if is_narrow else view
         evolution = EvolutionPlot(
@@ -57,10 +61,41 @@ def draw_figures(
         figures["fokker_planck"] = evolution.figure()
         written.append(folder / "fokker_planck.gif")
         evolution.animate(written[0])
+    return written + _save(folder, figures)
+
+
+def draw_route_figures(
+    folder: Path,
+    model: RouteModel,
+    split: RouteSplit,
+    history: pd.DataFrame,
+    by_lead: pd.DataFrame,
+    labels: Sequence[str],
+    is_earth: bool,
+) -> list[Path]:
+    """As `draw_figures`, for routes."""
+    manifold, test = model.manifold, split.test
+    figures = {"by_lead": lead_figure(by_lead, test.dated, manifold.coordinate_unit == "degrees")}
+    if len(history):
+        figures["learning_curves"] = curves_figure(history)
+    if len(labels) > 1:
+        for job, bundles in draw_bundles(model, test).items():
+            figures[job] = routes_figure(
+                lambda around: _view(manifold, around, labels, is_earth), bundles, job
+            )
+    return _save(folder, figures)
+
+
+def _view(manifold: Manifold, around: Tensor, labels: Sequence[str], is_earth: bool) -> View:
+    is_map = manifold.coordinate_unit == "degrees"
+    return WorldView(manifold, around, is_earth) if is_map else CoordinateView(manifold, labels)
+
+
+def _save(folder: Path, figures: dict[str, Figure]) -> list[Path]:
+    folder.mkdir(parents=True, exist_ok=True)
     for name, figure in figures.items():
-        written.append(folder / f"{name}.png")
-        figure.savefig(written[-1], dpi=110, bbox_inches="tight")
-    return written
+        figure.savefig(folder / f"{name}.png", dpi=110, bbox_inches="tight")
+    return [folder / f"{name}.png" for name in figures]
 
 
 def _few(points: Tensor) -> Tensor:

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
@@ -64,16 +65,15 @@ class View(ABC):
         floored = np.maximum(density, norm.vmin or 0)
         return axes.imshow(floored, "YlOrRd", norm, origin="lower", extent=self.extent)
 
-    def trace(self, axes: Axes, paths: Tensor) -> LineCollection:
-        """Paths [times, n, point_dim], coloured by time and broken where they cross the edge."""
+    def trace(self, axes: Axes, paths: Tensor, **style: Any) -> LineCollection:
+        """Paths [times, n, point_dim], broken at the edge. By default, coloured by time."""
         flat = self.project(paths)
         segments = np.stack([flat[:-1], flat[1:]], -2).reshape(-1, 2, 2)
         shares = np.linspace(0, 1, len(flat) - 1).repeat(flat.shape[1])
         size = np.diff(self.extent)[::2]
         is_whole = (np.abs(segments[:, 1] - segments[:, 0]) < size / 3).all(-1)
-        lines = LineCollection(
-            list(segments[is_whole]), array=shares[is_whole], linewidths=0.9, zorder=4
-        )
+        style = style or {"array": shares[is_whole], "linewidths": 0.9}
+        lines = LineCollection(list(segments[is_whole]), zorder=4, **style)
         axes.add_collection(lines)
         return lines
 

@@ -29,6 +29,10 @@ Diffusion = float | Tensor | Callable[[Tensor], Tensor | float]
 SolverChoice = str | Solver | Callable[[Manifold], Solver]
 
 
+#: The coefficients of one step, for paths in a given state.
+Stage = Callable[[State], Increment]
+
+
 class Step(NamedTuple):
     """One step of a process, between two of its times."""
 
@@ -38,6 +42,9 @@ class Step(NamedTuple):
 
     def increment(self, x: Tensor) -> Increment:
         return self.process.increment(x, self.start, self.stop)
+
+    def __call__(self, state: State) -> Increment:
+        return self.increment(state.point)
 
 
 def even_steps(process: Process, start: float, stop: float, count: int) -> list[Step]:
@@ -55,7 +62,7 @@ def make_solver(choice: SolverChoice, manifold: Manifold) -> Solver:
 
 
 def walk(
-    solver: Solver, x: Tensor, steps: Sequence[Step], generator: Generator, detach: bool = False
+    solver: Solver, x: Tensor, steps: Sequence[Stage], generator: Generator, detach: bool = False
 ) -> Iterator[State]:
     """The state at the start and after each step. With `detach`, gradients stop at every step."""
     state = solver.init(x)
@@ -64,7 +71,7 @@ def walk(
         if detach:
             state = State(*(part if part is None else part.detach() for part in state))  # type: ignore[arg-type]
         noise = normal((len(x), solver.manifold.noise_dim), x, generator)
-        state = solver.step(state, step.increment(state.point), noise)
+        state = solver.step(state, step(state), noise)
         yield state
 
 

@@ -1,16 +1,19 @@
 """Training with Lightning."""
 
+from rnsde_lightning.tasks.base import Task
 from rnsde_lightning.tasks.budget import Budget
-from rnsde_lightning.tasks.data import PopulationDataModule, SplitDataModule
 from rnsde_lightning.tasks.density import DensityTask
-from rnsde_lightning.tasks.training import fit, make_trainer, train
+from rnsde_lightning.tasks.fitting import fit, fit_routes
+from rnsde_lightning.tasks.routes import RouteTask
+from rnsde_lightning.tasks.training import make_trainer, train
 
 __all__ = [
     "Budget",
     "DensityTask",
-    "PopulationDataModule",
-    "SplitDataModule",
+    "RouteTask",
+    "Task",
     "fit",
+    "fit_routes",
     "make_trainer",
     "train",
 ]

@@ -4,34 +4,37 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from functools import cached_property
 from itertools import count
+from typing import Any, Generic, TypeVar
 
 from pytorch_lightning import LightningDataModule
 
 from rnsde_lightning.errors import require_count
-from rnsde_lightning.populations import Batch, Split
+from rnsde_lightning.populations import Split
+from rnsde_lightning.routes import RouteSplit
 from rnsde_lightning.tensors import seeded
 
-DEFAULT_BATCH_SIZE = 1024
+SplitType = TypeVar("SplitType", bound=Split | RouteSplit)
+
 _BATCH_STREAM = 1
 
 
-class PopulationDataModule(LightningDataModule, ABC):
-    """Endless random batches of the training points. Validation and test are scored whole."""
+class SplitDataModule(LightningDataModule, ABC, Generic[SplitType]):
+    """Endless random batches of the training data. Validation and test are scored whole."""
 
-    def __init__(self, seed: int = 0, batch_size: int = DEFAULT_BATCH_SIZE) -> None:
+    def __init__(self, seed: int = 0, batch_size: int = 1024) -> None:
         super().__init__()
         require_count(0, seed=seed)
         require_count(2, **{"data.batch_size": batch_size})
         self.seed, self.batch_size = seed, batch_size
 
     @abstractmethod
-    def make_split(self) -> Split: ...
+    def make_split(self) -> SplitType: ...
 
     @cached_property
-    def split(self) -> Split:
+    def split(self) -> SplitType:
         return self.make_split()
 
-    def train_dataloader(self) -> Iterator[Batch]:
+    def train_dataloader(self) -> Iterator[Any]:
         rank = self.trainer.global_rank if self.trainer else 0
         for step in count():
             yield self.split.train.draw(
@@ -42,12 +45,12 @@ class PopulationDataModule(LightningDataModule, ABC):
         return range(1)
 
 
-class SplitDataModule(PopulationDataModule):
-    """Points that are already split."""
+class GivenSplit(SplitDataModule[SplitType]):
+    """Data that is already split."""
 
-    def __init__(self, split: Split, seed: int = 0, batch_size: int = DEFAULT_BATCH_SIZE) -> None:
-        super().__init__(seed, batch_size)
+    def __init__(self, split: SplitType, **options: int) -> None:
+        super().__init__(**options)
         self._given = split
 
-    def make_split(self) -> Split:
+    def make_split(self) -> SplitType:
         return self._given

@@ -31,12 +31,12 @@ class BudgetBar(Callback):
         self._latest |= task.history[-1]
         figures = [
             f"{name} {self._latest[name]:.3f}"
-            for name in ("train/loss", "val/nll")
+            for name in ("train/loss", task.validation_name)
             if name in self._latest
         ]
         text = "  ".join([f"step {trainer.global_step}", *figures])
         self._bar.update(self._row, completed=task.spent, description=text)
-        if "val/nll" in task.history[-1] and not self._bar.console.is_terminal:
+        if task.validation_name in task.history[-1] and not self._bar.console.is_terminal:
             self._bar.console.print(f"{task.spent:4.0%}  {text}")
 
     def on_train_end(self, trainer: Trainer, task: LightningModule) -> None:

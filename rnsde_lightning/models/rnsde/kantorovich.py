@@ -7,6 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Generator, Tensor
 
+from rnsde_lightning.manifolds import Manifold
 from rnsde_lightning.models.rnsde.settings import SinkhornSettings
 from rnsde_lightning.solvers import Solver, Step, walk
 from rnsde_lightning.transport import Transport
@@ -45,7 +46,8 @@ class KantorovichLoss:
         terms, previous = [], 0
         for target in targets:
             end = states[target.step].point
-            value, witness = self._divergence(end.detach() if is_local else end, target)
+            clouds = end.detach() if is_local else end, target.points
+            value, witness = match(self.solver.manifold, self.sinkhorn, *clouds, target.unit)
             if is_local:
                 window = torch.cat(
                     [state.point for state in states[previous + 1 : target.step + 1]]
@@ -59,9 +61,11 @@ class KantorovichLoss:
             results["stopped"] = stopped.float().mean()
         return results
 
-    def _divergence(self, x: Tensor, target: Target) -> Divergence:
-        settings, y = self.sinkhorn, target.points
-        limits = settings.epsilon * target.unit, settings.tolerance, settings.max_iterations
-        a, b = (cloud.new_full((len(cloud),), 1 / len(cloud)) for cloud in (x, y))
-        transport = Transport(self.solver.manifold, *limits, strict=False)
-        return transport.divergence(x, y, a, b, settings.debias)
+
+def match(
+    manifold: Manifold, settings: SinkhornSettings, x: Tensor, y: Tensor, unit: float
+) -> Divergence:
+    """Between two clouds of even weights, with ε counted in the squared length `unit`."""
+    limits = settings.epsilon * unit, settings.tolerance, settings.max_iterations
+    a, b = (cloud.new_full((len(cloud),), 1 / len(cloud)) for cloud in (x, y))
+    return Transport(manifold, *limits, strict=False).divergence(x, y, a, b, settings.debias)

@@ -3,19 +3,19 @@
 import math
 from collections import deque
 from collections.abc import Iterable
-from dataclasses import asdict, fields, replace
+from dataclasses import replace
 from functools import partial
-from typing import Any, Self
+from typing import Any
 
 import torch
 from torch import Generator, Tensor, nn
 from torch.optim import Optimizer
 
-from rnsde_lightning.errors import require_choice
 from rnsde_lightning.manifolds import Manifold
 from rnsde_lightning.mixtures import spread_of
 from rnsde_lightning.models.base import Progress
 from rnsde_lightning.models.density import DensityModel
+from rnsde_lightning.models.rnsde.base import SDEModel
 from rnsde_lightning.models.rnsde.denoising import DenoisingLoss
 from rnsde_lightning.models.rnsde.evolution import FINEST_SHARE, Evolution
 from rnsde_lightning.models.rnsde.generation import Generation
@@ -23,21 +23,18 @@ from rnsde_lightning.models.rnsde.heat import Heat
 from rnsde_lightning.models.rnsde.kantorovich import KantorovichLoss
 from rnsde_lightning.models.rnsde.objective import Objective
 from rnsde_lightning.models.rnsde.scales import choose_scales
-from rnsde_lightning.models.rnsde.settings import RNSDESettings, SinkhornSettings
+from rnsde_lightning.models.rnsde.settings import RNSDESettings
 from rnsde_lightning.models.rnsde.smoothing import Smoothing
 from rnsde_lightning.models.rnsde.strays import Strays
 from rnsde_lightning.nets import DriftNetwork, IntervalNetworks
 from rnsde_lightning.populations import Batch, Populations
 from rnsde_lightning.solvers import (
-    SOLVERS,
     FiniteVolumes,
     GridDensity,
     PathDensity,
-    SolverChoice,
     Step,
     even_steps,
     has_grid,
-    make_solver,
     walk,
 )
 from rnsde_lightning.solvers.fokker_planck import DEFAULT_CELLS
@@ -47,7 +44,7 @@ _INTERVALS = 8
 _GRID_STEPS_PER_FOLD = 12
 
 
-class RNSDE(DensityModel):
+class RNSDE(SDEModel[RNSDESettings], DensityModel):
     """dX = W(t, X) dt + β(t) dB from the uniform law to the data, and on through its snapshots.
 
     The keyword arguments are the fields of `RNSDESettings`.
@@ -57,45 +54,23 @@ class RNSDE(DensityModel):
     is_exact = False
     options_type = RNSDESettings
 
-    def __init__(
-        self,
-        manifold: Manifold,
-        solver: SolverChoice = "geodesic_walk",
-        sinkhorn: SinkhornSettings | None = None,
-        **options: Any,
-    ) -> None:
-        super().__init__(manifold)
-        for name in options:
-            require_choice("model setting", name, (field.name for field in fields(RNSDESettings)))
-        given = RNSDESettings(**options)
+    def __init__(self, manifold: Manifold, **options: Any) -> None:
+        super().__init__(manifold, **options)
+        given = self.options
         # With more than two dimensions, data is sparse and a network overfits long before it fits.
         depth, dropout = (3, 0.0) if manifold.dim <= 2 else (4, 0.15)
         dropout = dropout if given.dropout is None else given.dropout
         self.options = replace(given, depth=given.depth or depth, dropout=dropout)
-        self.solver = make_solver(solver, manifold)
-        self.sinkhorn = sinkhorn or SinkhornSettings()
         self.objective: Objective | None = None
 
     @property
-    def settings(self) -> dict[str, Any]:
-        solver = {"name": self.solver.name, **self.solver.settings}
-        return {"solver": solver, "sinkhorn": asdict(self.sinkhorn), **asdict(self.options)}
-
-    @classmethod
-    def from_settings(cls, manifold: Manifold, settings: dict[str, Any]) -> Self:
-        options, solver = dict(settings), dict(settings["solver"])
-        options["solver"] = SOLVERS[solver.pop("name")](manifold, **solver)
-        options["sinkhorn"] = SinkhornSettings(**options["sinkhorn"])
-        return cls(manifold, **options)
-
-    @property
-    def aims_at_likelihood(self) -> bool:
+    def follows_validation(self) -> bool:
         return self.options.warm_start > 0 and self.evolution is None
 
     @property
     def default_steps(self) -> int:
         # The others simulate paths at every step, which costs ten times as much as denoising.
-        return 6000 if self.aims_at_likelihood else 1500
+        return 6000 if self.follows_validation else 1500
 
     def default_optimizer(self, parameters: Iterable[Tensor]) -> Optimizer:
         if self.options.warm_start == 0:

@@ -1,6 +1,7 @@
 """What a user can set."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from rnsde_lightning.errors import (
     InputError,
@@ -55,17 +56,22 @@ class RNSDESettings:
     mixed_precision: bool = True
 
     def __post_init__(self) -> None:
-        sizes = [
-            "width",
-            "features",
-            *(size for size in ("steps", "depth") if getattr(self, size) is not None),
-        ]
-        require_count(**{f"model.{size}": getattr(self, size) for size in sizes})
-        require_share(**{"model.warm_start": self.warm_start, "model.dropout": self.dropout or 0})
-        require_positive(**{"model.kantorovich_weight": self.kantorovich_weight})
+        check_network(self, "steps", "depth")
+        require_share(**{"model.warm_start": self.warm_start})
         if self.min_scale != 0:
             require_positive(**{"model.min_scale": self.min_scale})
         require_choice("model.gradient", self.gradient, ("pathwise", "generator"))
         require_choice("model.drift", self.drift, ("shared", "per_interval"))
-        if not isinstance(self.mixed_precision, bool):
-            raise InputError("model.mixed_precision must be true or false.")
+
+
+def check_network(settings: Any, *optional_sizes: str) -> None:
+    """Checks the fields that the settings of every SDE have, and sizes that may be None."""
+    given = [size for size in optional_sizes if getattr(settings, size) is not None]
+    sizes = ("width", "features", *given)
+    require_count(**{f"model.{size}": getattr(settings, size) for size in sizes})
+    require_positive(**{"model.kantorovich_weight": settings.kantorovich_weight})
+    require_share(**{"model.dropout": settings.dropout or 0})
+    if settings.dropout == 1:
+        raise InputError("model.dropout must be below 1.")
+    if not isinstance(settings.mixed_precision, bool):
+        raise InputError("model.mixed_precision must be true or false.")

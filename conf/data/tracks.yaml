@@ -1,0 +1,24 @@
+# @package _global_
+defaults:
+  - override /task: routes
+
+data:
+  _target_: datamodules.tracks.TracksFile
+  path: null  # a file, a folder or a glob
+  # Names or positions, where the usual names do not apply.
+  columns:
+    lat: null
+    lon: null
+    time: null
+    track: null
+    angles: null
+  unit: null  # degrees or radians
+  day_first: null
+  window: 64  # fixes in a window
+  observed: 32  # how many of them a forecast sees
+  known_every: 9  # a reconstruction sees one fix in this many, and the last
+  every: null  # thin to one fix in each such period, as in 2min
+  max_gap: null  # cut tracks at longer gaps; by default it follows the data
+  max_speed: null  # and at faster steps, in km/h
+  routes: null  # use only this many tracks, one window of each
+  batch_size: 512

@@ -1,0 +1,2 @@
+_target_: rnsde_lightning.Analogues
+count: 24

@@ -1,0 +1,8 @@
+# The Kantorovich loss alone, from scratch.
+defaults:
+  - density_rnsde
+  - _self_
+
+warm_start: 0.0
+width: 128
+features: 128

@@ -1,0 +1,4 @@
+_target_: rnsde_lightning.LatentODE
+width: 48
+latent: 16
+steps: 8

@@ -1,0 +1,3 @@
+_target_: rnsde_lightning.ODERNN
+width: 48
+steps: 8

@@ -1,0 +1,34 @@
+defaults:
+  - _self_
+  - task: density
+  - data: tracks
+  - override hydra/job_logging: none
+  - override hydra/hydra_logging: none
+
+checkpoint: ???  # a model.ckpt, or the run folder that holds it
+output: ???  # .csv, .parquet or .geojson
+overwrite: false
+samples: null  # by default 100 paths for each track, or 1000 points of a density
+seed: 0
+
+# Routes. data.path holds the known fixes.
+at: null  # a table of tracks and times. Without it, the next three choose the times
+fill: true  # fill the gaps
+ahead: null  # forecast this far, as in 6h; by default as far as a training window
+step: null  # between predicted positions; by default the training tracks' interval
+
+# Densities. With data.path, it writes the log density of each row instead of samples.
+time: null  # for a model of snapshots
+paths: 64
+
+hydra:
+  output_subdir: null
+  run:
+    dir: .
+  help:
+    app_name: rnsde
+    template: |
+      Writes predicted tracks, samples or log densities, as in
+      checkpoint=outputs/RUN data.path=known.csv ahead=6h output=paths.geojson
+
+      $CONFIG

@@ -1,0 +1,6 @@
+# @package _global_
+defaults:
+  - override /optimizer: muon
+
+task:
+  _target_: rnsde_lightning.tasks.RouteTask

@@ -1,0 +1,81 @@
+"""What every source of points shares: the split and the description."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+from torch import Tensor
+
+from datamodules.base import ObservedDataModule, describe_rows
+from rnsde_lightning.errors import require_choice
+from rnsde_lightning.evaluation.evaluator import true_nll
+from rnsde_lightning.manifolds import Manifold
+from rnsde_lightning.populations import Split, equal_point_groups, split_points
+
+
+class PointsDataModule(ObservedDataModule[Split]):
+    """Splits 80/10/10.
+
+    Args:
+        split: `grouped` keeps equal points, and the points of one track, on one side. `random` is
+            the literature's split, which leaks repeated points into the test set.
+    """
+
+    #: The log density that the points were drawn from, where it is known.
+    true_log_prob: Callable[[Tensor], Tensor] | None = None
+    #: Times of snapshots that are scored but never trained on.
+    held_out: Sequence[float] = ()
+
+    def __init__(self, manifold: Manifold, split: str = "grouped", **options: Any) -> None:
+        super().__init__(manifold, **options)
+        require_choice("data.split", split, ("grouped", "random"))
+        self.is_grouped = split == "grouped"
+
+    def make_split(self) -> Split:
+        found = self.observations
+        groups = self.groups() if self.is_grouped else np.arange(len(found.points))
+        return split_points(
+            found.points, groups, self.seed, 0.1, found.times, found.dated, self.held_out
+        )
+
+    def groups(self) -> np.ndarray:
+        """Labels for the rows that must share a side."""
+        found = self.observations
+        equal = equal_point_groups(self.manifold, found.points)
+        if found.tracks is None:
+            return equal
+        if found.times is not None:
+            # Two tracks that pass one place at different times give nothing away.
+            equal = (
+                pd.DataFrame({"place": equal, "time": found.times})
+                .groupby(["place", "time"])
+                .ngroup()
+            )
+        # Tracks that share a point are joined.
+        count, tracks = len(found.points), found.tracks.codes
+        links = coo_array(
+            (np.ones(count), (tracks, count + np.asarray(equal))), shape=(2 * count,) * 2
+        )
+        return connected_components(links, directed=False)[1][tracks]
+
+    @property
+    def sizes(self) -> str:
+        train, val, test, _ = map(len, self.split)
+        return f"{train:,} training, {val:,} validation and {test:,} test points."
+
+    def reference_scores(self) -> dict[str, float]:
+        if self.true_log_prob is None:
+            return {}
+        return {"test/nll_true": true_nll(self.true_log_prob, self.split)}
+
+    def describe(self) -> dict[str, Any]:
+        found = self.observations
+        report = found.report | describe_rows(self.manifold, found.points, found.times, found.dated)
+        if found.tracks is not None:
+            report["tracks"] = len(found.tracks.categories)
+        if found.times is not None:
+            report["snapshots"] = len(np.unique(found.times))
+        return report

@@ -1,0 +1,27 @@
+"""The known fixes around a leg as velocities, whatever their number and spacing."""
+
+import torch
+from torch import Tensor
+
+from rnsde_lightning.manifolds import Manifold
+from rnsde_lightning.routes.legs import Fixes
+from rnsde_lightning.routes.timeline import interpolate
+
+
+def unroll(manifold: Manifold, points: Tensor) -> Tensor:
+    """The sums of the steps from the first of [n, k, point_dim] points, which never wrap round."""
+    steps = manifold.logmap(points[:, :-1], points[:, 1:])
+    return torch.cat([torch.zeros_like(points[:, :1]), steps.cumsum(1)], 1)
+
+
+def velocities(manifold: Manifold, side: Fixes, lags: Tensor) -> tuple[Tensor, Tensor]:
+    """Mean velocities away from the leg between successive `lags` [j + 1]: [n, j, point_dim].
+
+    Also the share [n, j] of each of those periods that the fixes cover. With none, the velocity
+    is zero.
+    """
+    elapsed = (side.times - side.times[:, :1]).abs()
+    reached = lags.minimum(elapsed[:, -1:])
+    moves = interpolate(elapsed, unroll(manifold, side.points), reached).diff(dim=1)
+    periods = reached.diff(dim=1)
+    return moves / periods.clamp_min(1e-3).unsqueeze(-1), periods / lags.diff()

@@ -1,0 +1,100 @@
+"""The question that every route model answers."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+
+class Fixes(NamedTuple):
+    #: [n, k, point_dim].
+    points: Tensor
+    #: [n, k], counted from the start of the leg.
+    times: Tensor
+
+
+class Legs(NamedTuple):
+    """Stretches of track that begin at a known fix: gaps end at another, and forecasts do not.
+
+    Where a track has too few known fixes, or fewer times are asked, the last one is repeated.
+    """
+
+    #: The start, then earlier and earlier known fixes.
+    before: Fixes
+    #: The end, then later and later known fixes. For a forecast, copies of the start.
+    after: Fixes
+    #: The times to predict, [n, m], increasing.
+    asked: Tensor
+
+    @property
+    def count(self) -> int:  # type: ignore[override]
+        return len(self.asked)
+
+    @property
+    def start(self) -> Tensor:
+        return self.before.points[:, 0]
+
+    @property
+    def end(self) -> Tensor:
+        return self.after.points[:, 0]
+
+    @property
+    def duration(self) -> Tensor:
+        """[n, 1]. Zero for a forecast."""
+        return self.after.times[:, :1]
+
+    @property
+    def is_gap(self) -> Tensor:
+        return self.duration > 0
+
+    @property
+    def leads(self) -> Tensor:
+        """[n, m]: the variance at each asked time of a Brownian motion through the known fixes."""
+        return self.asked * torch.where(self.is_gap, 1 - self.asked / self.duration, 1)
+
+    def rows(self, rows: Tensor | slice) -> "Legs":
+        before, after = (
+            Fixes(side.points[rows], side.times[rows]) for side in (self.before, self.after)
+        )
+        return Legs(before, after, self.asked[rows])
+
+    def in_units(self, interval: float, device: torch.device) -> "Legs":
+        """In float32, with time counted in `interval`s."""
+
+        def scaled(times: Tensor) -> Tensor:
+            return (times / interval).to(device, torch.float32)
+
+        before, after = (
+            Fixes(side.points.to(device, torch.float32), scaled(side.times))
+            for side in (self.before, self.after)
+        )
+        return Legs(before, after, scaled(self.asked))
+
+
+class Examples(NamedTuple):
+    legs: Legs
+    #: Where the tracks really were at the asked times, [n, m, point_dim].
+    truth: Tensor
+    #: The rows of those fixes among the tracks, [n, m].
+    rows: Tensor
+
+
+class Span(NamedTuple):
+    """Rows of a table of fixes, [n] each. The known ones lie `stride` apart, out to either limit."""
+
+    first: Tensor
+    start: Tensor
+    #: For a forecast, `end` and `last` equal `start`.
+    end: Tensor
+    last: Tensor
+    stride: Tensor | int = 1
+
+
+def gather_legs(points: Tensor, times: Tensor, span: Span, asked: Tensor, context: int) -> Legs:
+    """Legs with `context` known fixes on each side. `asked` [n, m] is on the clock of `times`."""
+    offsets = torch.arange(context) * torch.as_tensor(span.stride).view(-1, 1)
+    origin = times[span.start, None]
+    earlier = (span.start[:, None] - offsets).maximum(span.first[:, None])
+    later = (span.end[:, None] + offsets).minimum(span.last[:, None])
+    before, after = (Fixes(points[rows], times[rows] - origin) for rows in (earlier, later))
+    return Legs(before, after, asked - origin)

@@ -1,0 +1,25 @@
+"""Scores of a bundle of paths [n, m, samples, point_dim] against the truth [n, m, point_dim]."""
+
+from torch import Tensor
+
+from rnsde_lightning.manifolds import Manifold
+
+
+def energy_score(manifold: Manifold, bundle: Tensor, truth: Tensor, partners: int) -> Tensor:
+    """E d(X, y) − ½ E d(X, X'), [n, m]. Unbiased: each path meets `partners` other paths."""
+    miss = manifold.dist(bundle, truth.unsqueeze(2)).mean(-1)
+    apart = sum(manifold.dist(bundle, bundle.roll(shift + 1, 2)) for shift in range(partners))
+    return miss - apart.mean(-1) / (2 * partners)  # type: ignore[union-attr]
+
+
+def mean_geodesic_error(manifold: Manifold, bundle: Tensor, truth: Tensor) -> Tensor:
+    """½ E d(X, y)², [n, m]: the paper's (61). It rewards a bundle for being too narrow."""
+    return manifold.dist(bundle, truth.unsqueeze(2)).square().mean(-1) / 2
+
+
+def mean_position(manifold: Manifold, bundle: Tensor) -> Tensor:
+    """The Fréchet mean over the samples, [n, m, point_dim]."""
+    mean = bundle[:, :, :1]
+    for _ in range(3):
+        mean = manifold.expmap(mean, manifold.logmap(mean, bundle).mean(2, keepdim=True))
+    return mean.squeeze(2)

@@ -1,0 +1,34 @@
+"""Gaps and forecasts."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import pandas as pd
+from torch import Tensor
+
+from rnsde_lightning.evaluation.routes import by_lead, score_routes, summarise, validation_energy
+from rnsde_lightning.models import RouteModel
+from rnsde_lightning.routes import RouteSplit, Tracks
+from rnsde_lightning.tasks.base import Task
+
+
+class RouteTask(Task[RouteModel, RouteSplit]):
+    model_type = RouteModel
+    subject = "tracks"
+    validation_name = "val/energy_km"
+
+    def validation_losses(self, val: Tracks) -> Tensor:
+        return validation_energy(self.model, val)
+
+    def score(self, split: RouteSplit) -> dict[str, float]:
+        fixes = score_routes(self.model, split.test)
+        self.tables["by_lead"] = by_lead(fixes)
+        return summarise(fixes)
+
+    def draw(
+        self, folder: Path, split: RouteSplit, labels: Sequence[str], is_earth: bool
+    ) -> list[Path]:
+        from rnsde_lightning.plots import draw_route_figures
+
+        tables = pd.DataFrame(self.history), self.tables["by_lead"]
+        return draw_route_figures(folder, self.model, split, *tables, labels, is_earth)
