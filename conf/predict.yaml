@@ -1,5 +1,6 @@
 defaults:
   - _self_
+  - optimizer: null
   - task: density
   - data: tracks
   - override hydra/job_logging: none

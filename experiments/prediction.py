@@ -18,7 +18,7 @@ from rnsde_lightning.errors import InputError, require_choice
 from rnsde_lightning.models import DensityModel, RouteModel, load
 from rnsde_lightning.models.route import MOST_ROWS
 
-_KEYS = "task data checkpoint output overwrite samples seed at fill ahead step time paths"
+_KEYS = "optimizer task data checkpoint output overwrite samples seed at fill ahead step time paths"
 # An interval of more than this many steps is a gap.
 _SHORTEST_GAP = 1.5
 

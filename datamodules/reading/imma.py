@@ -28,7 +28,7 @@ def is_imma(path: Path) -> bool:
 
 
 def imma_files(path: Path) -> dict[str, bytes]:
-    """The contents of one file, or of those in an archive by their names below any `imma` folder."""
+    """One file's contents, or those in an archive by their names below any `imma` folder."""
     try:
         if not path.name.lower().endswith(_ARCHIVES):
             with pa.input_stream(path) as stream:

@@ -121,7 +121,7 @@ def _parse(blocks: Iterator[str], is_header: IsHeader, needs: Needs | None) -> T
 
 
 def _rows(text: str, layout: Layout, line: int, columns: list[int]) -> tuple[Table, int]:
-    """The rows of a text that follows `line`, less blanks, comments and headers; and its last line."""
+    """The rows of a text after `line`, less blanks, comments and headers; and its last line."""
     cells = _cells(text, layout, line)
     first = cells[0].str.strip()
     is_row = ~first.str.match(r"#(\s|$|[^N\d])")

@@ -1,22 +1,15 @@
-"""Held-out scores, from the same command that users run."""
+"""Densities: held-out scores."""
 
-import json
-import os
-import subprocess
-import sys
-import time
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pandas as pd
 import torch
 
 import rnsde_lightning as rl
+from experiments.benchmarks.runs import Table, run_all
 from experiments.build import build_data, compose_settings
 from rnsde_lightning.evaluation.evaluator import sampler_w2
-
-Table = list[dict[str, str]]
 
 _COLUMNS = {
     "test/nll": ("NLL", ".3f"),
@@ -104,28 +97,12 @@ def _table(
     folder: Path, shared: str, variants: Sequence[str], seeds: int = 1, one_core: bool = False
 ) -> Table:
     """A row for each variant: the mean over seeds, ± their standard deviation."""
-    environment = os.environ | ({"OMP_NUM_THREADS": "1"} if one_core else {})
-
-    def run(job: tuple[int, int]) -> dict[str, float]:
-        index, seed = job
-        where = folder / f"{index}_{seed}"
-        overrides = f"{shared} {variants[index]} seed={seed} logger.mode=offline".split()
-        command = [sys.executable, "-m", "experiments.run", *overrides, f"hydra.run.dir={where}"]
-        started = time.perf_counter()
-        subprocess.run(command, env=environment, stdout=sys.stderr, check=True)
-        metrics = json.loads((where / "metrics.json").read_text())
-        ratio = metrics["test/w2"] / metrics["test/w2_floor"]
-        return metrics | {
-            "index": index,
-            "w2_ratio": ratio,
-            "wall_seconds": time.perf_counter() - started,
-        }
-
-    with ThreadPoolExecutor(torch.get_num_threads() if one_core else 1) as pool:
-        jobs = [(index, seed) for index in range(len(variants)) for seed in range(seeds)]
-        results = pd.DataFrame(pool.map(run, jobs))
+    jobs = [f"{shared} {variant} seed={seed}" for variant in variants for seed in range(seeds)]
+    results = run_all(folder, jobs, one_core)
+    results["w2_ratio"] = results["test/w2"] / results["test/w2_floor"]
     return [
-        {"Run": f"`{variants[index]}`"} | _cells(runs) for index, runs in results.groupby("index")
+        {"Run": f"`{variants[index]}`"} | _cells(runs)
+        for index, runs in results.groupby(results.index // seeds)
     ]
 
 

@@ -27,6 +27,7 @@ def _prepared(*overrides: str) -> tuple[DensityModel, Batch]:
     settings = compose_settings(*overrides)
     data = build_data(settings)
     model = build_model(settings, data.manifold)
+    assert isinstance(model, DensityModel)
     model.prepare(data.split.train, data.split.val, seeded(0))
     return model, data.split.train.draw(data.batch_size, seeded(0))
 

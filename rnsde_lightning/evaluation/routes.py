@@ -7,7 +7,7 @@ from torch import Tensor
 
 from rnsde_lightning.models.route import RouteModel
 from rnsde_lightning.routes import Examples, Tracks
-from rnsde_lightning.routes.scores import energy_score, mean_geodesic_error, mean_position
+from rnsde_lightning.routes.scores import energy_score, mean_geodesic_error, miss_and_radius
 from rnsde_lightning.tensors import seeded
 
 _SEED = 20_221_128
@@ -19,7 +19,7 @@ METRICS = ["mge", "mge_of_mean", "error_km", "energy_km", "coverage90"]
 
 
 def score_routes(model: RouteModel, tracks: Tracks, most: int = _WINDOWS) -> pd.DataFrame:
-    """A row for each hidden fix: its `job`, `step` and `lead` from the last known fix, and scores."""
+    """For each hidden fix: its `job`, `step` and `lead` from the last known fix, and scores."""
     windows = tracks.spread_windows(most)
     jobs = [("forecast", tracks.forecasts(windows))]
     jobs += [("reconstruct", gaps) for gaps in tracks.gaps(windows)]
@@ -54,9 +54,8 @@ def _score(model: RouteModel, examples: Examples) -> pd.DataFrame:
     size = max(1, _POINTS_AT_ONCE // (_SAMPLES * legs.asked.shape[1]))
     for rows in torch.arange(legs.count).split(size):
         bundle = model.sample_legs(legs.rows(rows), _SAMPLES, generator)
-        truth, mean = truths[rows].to(bundle), mean_position(manifold, bundle)
-        error = manifold.dist(mean, truth)
-        radius = manifold.dist(bundle, mean.unsqueeze(2)).quantile(0.9, 2)
+        truth = truths[rows].to(bundle)
+        error, radius = miss_and_radius(manifold, bundle, truth)
         scores = [
             mean_geodesic_error(manifold, bundle, truth),
             error.square() / 2,

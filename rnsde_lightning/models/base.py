@@ -55,7 +55,7 @@ class Model(nn.Module, ABC):
 
     @property
     def follows_validation(self) -> bool:
-        """Whether the validation score may choose among the weights that training passes through."""
+        """Whether the validation score may choose among the weights met in training."""
         return True
 
     def default_optimizer(self, parameters: Iterable[Tensor]) -> Optimizer:

@@ -8,7 +8,7 @@ from torch.nn.functional import normalize
 
 
 class EnsembleLinear(nn.Module):
-    """[members × n, ..., inputs] to [members × n, ..., outputs]. `scale` is that of first weights."""
+    """[members × n, ..., inputs] to [members × n, ..., outputs]. `scale` sizes first weights."""
 
     def __init__(self, members: int, inputs: int, outputs: int, scale: float = 1.0) -> None:
         super().__init__()

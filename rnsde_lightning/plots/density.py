@@ -94,7 +94,7 @@ def pairs_figure(view: CoordinateView, data: Tensor, samples: Tensor) -> Figure:
                 axes.hist(
                     cloud[:, row],
                     60,
-                    view.limits[row],
+                    range=view.limits[row],
                     density=True,
                     histtype="step",
                     color=colour,

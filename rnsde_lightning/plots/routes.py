@@ -67,12 +67,14 @@ def routes_figure(view_of: Callable[[Tensor], View], bundles: list[Bundle], job:
 
 
 def _draw(axes: Axes, view_of: Callable[[Tensor], View], bundles: list[Bundle], title: str) -> None:
-    view = view_of(torch.cat([bundle.paths.flatten(0, 1) for bundle in bundles]))
+    # The true route counts as much as the bundle, so that it is never left out of the frame.
+    both = (torch.stack(torch.broadcast_tensors(b.paths, b.truth[:, None])) for b in bundles)
+    view = view_of(torch.cat([points.flatten(0, 2) for points in both]))
     for truth, is_known, paths in bundles:
         begun = int(is_known.int().argmin()) - 1
         view.trace(axes, paths[begun:], colors=_PREDICTED, linewidths=0.5, alpha=0.25)
         view.trace(axes, truth[:, None], colors=_TRUE, linewidths=1.2)
-        axes.scatter(*view.project(truth[is_known]).T, s=7, c=_KNOWN, linewidths=0, zorder=5)
+        view.scatter(axes, truth[is_known], _KNOWN, size=7, layer=5)
     view.frame(axes, title)
 
 

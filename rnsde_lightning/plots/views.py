@@ -57,9 +57,11 @@ class View(ABC):
         axes.set(xlim=self.extent[:2], ylim=self.extent[2:], aspect="equal")
         axes.set_title(title, fontsize=10)
 
-    def scatter(self, axes: Axes, x: Tensor, colour: str, size: float = 2.5) -> None:
+    def scatter(
+        self, axes: Axes, x: Tensor, colour: str, size: float = 2.5, layer: int = 3
+    ) -> None:
         across, up = self.project(x).T
-        axes.scatter(across, up, s=size, c=colour, linewidths=0, zorder=3)
+        axes.scatter(across, up, s=size, c=colour, linewidths=0, zorder=layer)
 
     def shade(self, axes: Axes, density: np.ndarray, norm: LogNorm) -> AxesImage:
         floored = np.maximum(density, norm.vmin or 0)

@@ -19,7 +19,7 @@ from rnsde_lightning.plots.views import View
 _UNIT_GLOBE = crs.Globe(ellipse=None, semimajor_axis=1, semiminor_axis=1)
 _DEGREES = crs.Geodetic(_UNIT_GLOBE)
 # In radians. Wider data gets the whole world. On narrower maps the half-degree coast would mislead.
-_WIDEST_REGION = 1.2
+_WIDEST_REGION = 1.7
 _NARROWEST_COAST = 0.08
 
 
@@ -42,7 +42,7 @@ class WorldView(View):
         extent = (-2.86, 2.86, -1.43, 1.43)
         if around is not None:
             around = around.double().cpu()
-            centre = manifold.projx(around.median(0).values + 1e-9)
+            centre = manifold.projx(around.quantile(0.02, 0) + around.quantile(0.98, 0) + 1e-9)
             if manifold.dist(centre, around).quantile(0.995) < _WIDEST_REGION:
                 lat, lon = manifold.to_coordinates(centre).tolist()
                 self.projection = crs.LambertAzimuthalEqualArea(lon, lat, globe=_UNIT_GLOBE)

@@ -80,7 +80,7 @@ class Examples(NamedTuple):
 
 
 class Span(NamedTuple):
-    """Rows of a table of fixes, [n] each. The known ones lie `stride` apart, out to either limit."""
+    """Rows of a table of fixes, [n] each. Known ones lie `stride` apart, out to either limit."""
 
     first: Tensor
     start: Tensor

@@ -60,7 +60,9 @@ def checked(name: str, table: pd.DataFrame, columns: list[str]) -> pd.DataFrame:
 
 def moments(name: str, times: pd.Series, dated: bool) -> np.ndarray:
     """A column of times as float64: dates as seconds since 1970, and other numbers as they are."""
-    if pd.api.types.is_numeric_dtype(times) or times.empty:
+    if times.empty:
+        return np.empty(0)
+    if pd.api.types.is_numeric_dtype(times):
         numbers = times.astype(np.float64)
         if np.isinf(numbers).any():
             raise InputError(f"The times in {name} must be finite.")

@@ -23,3 +23,9 @@ def mean_position(manifold: Manifold, bundle: Tensor) -> Tensor:
     for _ in range(3):
         mean = manifold.expmap(mean, manifold.logmap(mean, bundle).mean(2, keepdim=True))
     return mean.squeeze(2)
+
+
+def miss_and_radius(manifold: Manifold, bundle: Tensor, truth: Tensor) -> tuple[Tensor, Tensor]:
+    """From the mean, [n, m] each: the distance to the truth, and that which holds 90% of paths."""
+    mean = mean_position(manifold, bundle)
+    return manifold.dist(mean, truth), manifold.dist(bundle, mean.unsqueeze(2)).quantile(0.9, 2)

@@ -148,10 +148,10 @@ class Tracks:
             7, size, generator=generator, dtype=torch.float64
         )
         is_gap = kind < _GAP_SHARE
-        start = torch.where(
-            is_gap,
-            *(torch.searchsorted(c, where * c[-1], right=True) for c in self._start_weights),
+        gap, forecast = (
+            torch.searchsorted(c, where * c[-1], right=True) for c in self._start_weights
         )
+        start = torch.where(is_gap, gap, forecast)
         first, last = (bound[start] for bound in self.bounds)
         length = torch.where(usual < 0.4, self.windowing.known_every, 2 * (window / 2) ** length)
         length = length.long()
@@ -186,7 +186,7 @@ class Tracks:
 
     @cached_property
     def _paces(self) -> Tensor:
-        """Distance made good per fix, up to each fix. A segment's first has only the next to go by."""
+        """Distance made good per fix, up to each fix. A segment's first goes by the next."""
         rows = torch.arange(len(self))
         earlier = (rows - _PACE_FIXES).maximum(self.bounds[0])
         later = rows.maximum(earlier + 1).minimum(self.bounds[1])

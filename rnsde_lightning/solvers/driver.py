@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import torch
 from torch import Generator, Tensor
@@ -29,8 +29,10 @@ Diffusion = float | Tensor | Callable[[Tensor], Tensor | float]
 SolverChoice = str | Solver | Callable[[Manifold], Solver]
 
 
-#: The coefficients of one step, for paths in a given state.
-Stage = Callable[[State], Increment]
+class Stage(Protocol):
+    """The coefficients of one step, for paths in a given state."""
+
+    def __call__(self, state: State, /) -> Increment: ...
 
 
 class Step(NamedTuple):

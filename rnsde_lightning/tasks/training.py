@@ -1,6 +1,7 @@
 """The training driver that the library and the command line share."""
 
 import logging
+import signal
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,7 +9,7 @@ from typing import Any
 
 import torch
 from pytorch_lightning import Trainer
-from pytorch_lightning.utilities.exceptions import MisconfigurationException
+from pytorch_lightning.utilities.exceptions import MisconfigurationException, SIGTERMException
 
 from rnsde_lightning.errors import InputError
 from rnsde_lightning.tasks.base import Task
@@ -41,7 +42,7 @@ def make_trainer(accelerator: str = "auto", progress_bar: bool = True, **options
         "max_epochs": 1,
         "inference_mode": False,
     }
-    ours = {
+    ours: dict[str, Any] = {
         "enable_checkpointing": False,
         "enable_progress_bar": False,
         "enable_model_summary": False,
@@ -65,8 +66,12 @@ def train(task: Task, data: SplitDataModule, trainer: Trainer) -> float:
     device = trainer.strategy.root_device
     task.prepare(data.split, device)
     if task.model.default_steps:
-        with quiet_lightning(), torch.enable_grad():
-            trainer.fit(task, datamodule=data)
+        try:
+            with quiet_lightning(), torch.enable_grad():
+                trainer.fit(task, datamodule=data)
+        except SIGTERMException:
+            # Lightning's own exit status is 0, which a scheduler would take for success.
+            raise SystemExit(128 + signal.SIGTERM) from None
     # Lightning hands the model back on the CPU.
     task.model.to(device).eval()
     return task.elapsed

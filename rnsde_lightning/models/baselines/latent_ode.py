@@ -10,6 +10,7 @@ from rnsde_lightning.manifolds import Manifold
 from rnsde_lightning.models.base import Progress
 from rnsde_lightning.models.baselines.recurrent import ODEModel
 from rnsde_lightning.routes import Examples, Legs
+from rnsde_lightning.routes.legs import Fixes
 from rnsde_lightning.tensors import normal
 
 
@@ -51,14 +52,12 @@ class LatentODE(ODEModel):
         return {"loss": nll + weight * divergence, "nll": nll}
 
     def _posterior(self, legs: Legs) -> tuple[Tensor, Tensor]:
-        past = self._encode(*(part.flip(1) for part in legs.before), start=-1)
+        past = self._encode(legs.before)
         ahead, gaps = torch.zeros_like(past), legs.is_gap[:, 0]
         if gaps.any():
-            sides = zip(legs.after, legs.before, strict=True)
-            later = (
-                torch.cat([after[gaps].flip(1), before[gaps, :1]], 1) for after, before in sides
-            )
-            ahead[gaps] = self._encode(*later, start=-1)
+            sides = zip(legs.before, legs.after, strict=True)
+            later = (torch.cat([before[gaps, :1], after[gaps]], 1) for before, after in sides)
+            ahead[gaps] = self._encode(Fixes(*later))
         mean, log_scale = self.posterior(torch.cat([past, ahead], -1)).chunk(2, -1)
         return mean, (log_scale - 2).clamp(-8, 2).exp()
 

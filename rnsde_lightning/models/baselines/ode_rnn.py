@@ -24,11 +24,8 @@ class ODERNN(ODEModel):
 
     def loss(self, batch: Examples, progress: Progress, generator: Generator) -> dict[str, Tensor]:
         legs = self.in_units(batch.legs)
-        nll = self._nll(legs, self._state(legs), batch.truth).mean()
+        nll = self._nll(legs, self._encode(legs.before), batch.truth).mean()
         return {"loss": nll, "nll": nll}
 
-    def _state(self, legs: Legs) -> Tensor:
-        return self._encode(*(part.flip(1) for part in legs.before), start=-1)
-
     def _sample(self, legs: Legs, samples: int, generator: Generator) -> Tensor:
-        return self._observe(legs, self._state(legs)[:, None], samples, generator)
+        return self._observe(legs, self._encode(legs.before)[:, None], samples, generator)

@@ -8,6 +8,7 @@ from rnsde_lightning.manifolds import Manifold
 from rnsde_lightning.models.route import RouteModel
 from rnsde_lightning.routes import Legs
 from rnsde_lightning.routes.history import unroll
+from rnsde_lightning.routes.legs import Fixes
 from rnsde_lightning.routes.timeline import interpolate, node_times
 from rnsde_lightning.tensors import normal
 
@@ -65,13 +66,14 @@ class ODEModel(RouteModel):
             nn.Linear(state_size, self.width), nn.SiLU(), nn.Linear(self.width, size + 1)
         )
 
-    def _encode(self, points: Tensor, times: Tensor, start: int) -> Tensor:
-        """Reads the fixes in the order given. `start` is the column of the leg's start."""
+    def _encode(self, fixes: Fixes) -> Tensor:
+        """Reads from the last of the fixes to the first, which is the leg's start."""
+        points, times = fixes.points.flip(1), fixes.times.flip(1)
         pace, moves = self.layout["pace"], unroll(self.manifold, points)
         elapsed = times.diff(prepend=times[:, :1]).unsqueeze(-1)
         velocity = moves.diff(dim=1, prepend=moves[:, :1]) / (pace * elapsed.abs().clamp_min(1e-3))
         place = self.manifold.embed(points) - points.new_tensor(self.layout["centre"])
-        offset = (moves - moves[:, start, None]) / (pace * TIME_UNIT)
+        offset = (moves - moves[:, -1:]) / (pace * TIME_UNIT)
         inputs = [place / self.layout["spread"], offset, velocity, times[..., None] / TIME_UNIT]
         return self.encoder(torch.cat(inputs, -1), times)
 

@@ -2,23 +2,22 @@
 
 from typing import Any
 
-
 import torch
 from torch import Generator, Tensor
 
 from rnsde_lightning.errors import InputError
 from rnsde_lightning.models.base import Progress
 from rnsde_lightning.models.rnsde.base import SDEModel
+from rnsde_lightning.models.rnsde.routes.calibration import calibrate
 from rnsde_lightning.models.rnsde.routes.objective import RouteObjective
 from rnsde_lightning.models.rnsde.routes.settings import RouteSettings
-from rnsde_lightning.models.rnsde.routes.steering import Steering
+from rnsde_lightning.models.rnsde.routes.steering import Mood, Steering
 from rnsde_lightning.models.rnsde.routes.waters import chart_waters, is_charted
 from rnsde_lightning.models.route import RouteModel
 from rnsde_lightning.routes import Examples, Legs, Tracks
-from rnsde_lightning.routes.scores import energy_score
 from rnsde_lightning.routes.timeline import locate, node_times, pick
 from rnsde_lightning.solvers import walk
-from rnsde_lightning.tensors import seeded, uniform
+from rnsde_lightning.tensors import uniform
 
 # The fewest that the energy score needs. More legs teach more than more paths do.
 _TRAINING_PATHS = 2
@@ -27,7 +26,6 @@ _AMPLE_FIXES, _MOST_MEMBERS = 150_000, 4
 # The share of forecasts that train without their place. It is twice that for gaps, and it grows
 # as the root of the number of members.
 _BLIND_SHARE = 0.08
-_CALIBRATION_WINDOWS, _CALIBRATION_SAMPLES = 200, 16
 
 
 class RouteRNSDE(SDEModel[RouteSettings], RouteModel):
@@ -52,8 +50,7 @@ class RouteRNSDE(SDEModel[RouteSettings], RouteModel):
         layout, moving = self.measure(train), train.points[~train.is_moored]
         members = min(max(round(_AMPLE_FIXES / len(moving)), 1), _MOST_MEMBERS)
         layout["members"] = self.options.members or members
-        # Of a forecast's and of a gap's paths, how many halves see the place.
-        layout["sighted"] = [2, 2]
+        layout |= {"sighted": [2, 2], "temperature": [1.0, 1.0]}
         self.build(layout | chart_waters(self.manifold.embed(moving).double(), train.pace))
 
     def build(self, layout: dict[str, Any]) -> None:
@@ -76,20 +73,13 @@ class RouteRNSDE(SDEModel[RouteSettings], RouteModel):
         return self.objective(bundle, truth, legs.leads, progress.step, generator)
 
     def calibrate(self, val: Tracks) -> None:
-        """Places help where many tracks have passed, and mislead where a few have."""
-        windows = val.spread_windows(_CALIBRATION_WINDOWS)
-        for job, (legs, truth, _) in enumerate([val.forecasts(windows), *val.gaps(windows)[:1]]):
-            scores = {}
-            for halves in (2, 1, 0):
-                self.layout["sighted"][job] = halves
-                bundle = self.sample_legs(legs, _CALIBRATION_SAMPLES, seeded(0, device=self.device))
-                scores[halves] = energy_score(self.manifold, bundle, truth.to(bundle), 4).mean()
-            self.layout["sighted"][job] = min(scores, key=scores.__getitem__)
+        if self.follows_validation:
+            calibrate(self, val)
 
     def _sample(self, legs: Legs, samples: int, generator: Generator) -> Tensor:
         """Each member walks two copies of each leg, and the samples are drawn from all of them."""
         members, device = self.layout["members"], self.device
-        sighted = torch.where(legs.is_gap, *self.layout["sighted"][::-1])
+        sighted = self._by_job("sighted", legs)
         sighted = sighted * is_charted(self.manifold.embed(legs.start), self.layout)
         sees_place = torch.cat([sighted > 0, sighted > 1]).repeat(members, 1)
         copies = legs.rows(torch.arange(legs.count, device=device).repeat(2 * members))
@@ -97,6 +87,10 @@ class RouteRNSDE(SDEModel[RouteSettings], RouteModel):
         bundle = bundle.unflatten(0, (2 * members, -1)).movedim(0, 2).flatten(2, 3)
         order = uniform((legs.count, 1, bundle.shape[2], 1), bundle, generator).argsort(2)
         return bundle.take_along_dim(order[:, :, :samples], 2)
+
+    def _by_job(self, name: str, legs: Legs) -> Tensor:
+        """[n, 1], from the layout's values for forecasts and for gaps. See `calibrate`."""
+        return legs.asked.new_tensor(self.layout[name])[legs.is_gap.long()]
 
     def _walk(
         self,
@@ -107,7 +101,8 @@ class RouteRNSDE(SDEModel[RouteSettings], RouteModel):
         is_training: bool = False,
     ) -> Tensor:
         nodes = node_times(legs, self.options.steps, self.layout["horizon"])
-        steps = self.steering(legs, nodes, sees_place.float(), samples, generator, is_training)
+        mood = Mood(sees_place.float(), self._by_job("temperature", legs), is_training)
+        steps = self.steering(legs, nodes, mood, samples, generator)
         states = walk(self.solver, legs.start.repeat_interleave(samples, 0), steps, generator)
         points = torch.stack([state.point.view(legs.count, samples, -1) for state in states], 1)
         # A scheme in a chart misses the end of a gap by its own error.

@@ -19,12 +19,23 @@ from rnsde_lightning.tensors import normal
 _LATENT, _CLOCKS, _GUSTS = 8, 4, 2
 
 
+class Mood(NamedTuple):
+    """How n legs are to be walked."""
+
+    #: [n, 1]: 0 for legs that go by their motion alone.
+    sees_place: Tensor
+    #: [n, 1]: a factor on all that is random.
+    temperature: Tensor
+    is_training: bool
+
+
 class _Voyage(NamedTuple):
     """What stays fixed along n legs with s paths each. The shapes broadcast to [n, s, ·]."""
 
     end: Tensor
     is_gap: Tensor
     sees_place: Tensor
+    temperature: Tensor
     #: The legs' summaries and the paths' random vectors, as hidden units.
     character: Tensor
     #: [n, KNOWN_VELOCITIES, point_dim].
@@ -70,21 +81,19 @@ class Steering(nn.Module):
         self.output = EnsembleLinear(members, width, sum(self._outputs), scale=0.05)
 
     def forward(
-        self,
-        legs: Legs,
-        nodes: Tensor,
-        sees_place: Tensor,
-        samples: int,
-        generator: Generator,
-        is_training: bool,
+        self, legs: Legs, nodes: Tensor, mood: Mood, samples: int, generator: Generator
     ) -> list[Stage]:
         """The steps between the times `nodes` [n, k], for paths in the order [n, samples]."""
-        summary, known = self.encoder(legs, sees_place, generator if is_training else None)
+        summary, known = self.encoder(
+            legs, mood.sees_place, generator if mood.is_training else None
+        )
         latent = normal((legs.count, samples, _LATENT + self.manifold.noise_dim), nodes, generator)
+        latent = latent * mood.temperature[..., None]
         voyage = _Voyage(
             legs.end[:, None],
             legs.is_gap[..., None].float(),
-            sees_place[..., None],
+            mood.sees_place[..., None],
+            mood.temperature[..., None],
             summary[:, None] + self.from_latent(latent[..., :_LATENT]),
             known,
             self.manifold.tangent(legs.start[:, None], latent[..., _LATENT:]),
@@ -127,13 +136,12 @@ class Steering(nn.Module):
             hidden = hidden + voyage.character.to(hidden)
             outputs = self.output(silu(hidden + self.hidden(silu(hidden))))
         mix, own, inertia, fancy, gain, noise = outputs.float().split(self._outputs, -1)
-        # The velocity feeds back only through `inertia`, which is below 1, so paths cannot run away.
+        # The velocity feeds back only through `inertia`, below 1, so paths cannot run away.
         inertia = torch.sigmoid(2 * (inertia - voyage.is_gap) + 1)
         gain = 2 * torch.sigmoid(2 * gain)
         free = (fancy + 0.1) * voyage.whim + self.manifold.tangent(x, own * voyage.sees_place)
         added = self.manifold.proju(x, mix @ voyage.known + inertia * turn + gain * free)
         shift = moment.length * (pull + moment.freedom * added)
-        scale = (
-            gain * softplus(2 * noise - 1.5) * (self.pace * moment.length * moment.freedom).sqrt()
-        )
+        beta = self.pace * voyage.temperature * gain * softplus(2 * noise - 1.5)
+        scale = beta * (moment.length / self.pace * moment.freedom).sqrt()
         return Increment(shift.flatten(0, 1), scale.flatten(0, 1))

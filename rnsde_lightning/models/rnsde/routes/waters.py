@@ -1,5 +1,7 @@
 """Where the training tracks went."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -10,7 +12,7 @@ _LANDMARKS, _PROBES = 256, 8192
 _MARGIN = 3
 
 
-def chart_waters(embedded: Tensor, pace: float) -> dict:
+def chart_waters(embedded: Tensor, pace: float) -> dict[str, Any]:
     """`landmarks` such that every fix [n, ·] lies within about `reach` of one.
 
     They are rounded, so a checkpoint holds no fix.
@@ -26,7 +28,7 @@ def chart_waters(embedded: Tensor, pace: float) -> dict:
     return {"landmarks": rounded.tolist(), "reach": 1.5 * cover + _MARGIN * pace}
 
 
-def is_charted(embedded: Tensor, layout: dict) -> Tensor:
+def is_charted(embedded: Tensor, layout: dict[str, Any]) -> Tensor:
     """[n, 1]."""
     landmarks = embedded.new_tensor(layout["landmarks"], dtype=torch.float64)
     return torch.cdist(embedded.double(), landmarks).amin(1, keepdim=True) < layout["reach"]
