@@ -187,3 +187,16 @@ def test_a_file_with_no_window_says_how_long_its_tracks_are_and_what_helps(saved
     with pytest.raises(rl.InputError, match=r"20 fixes at most.*data.window=20 data.observed=10"):
         _ = saved(table).split
     assert len(saved(table, "data.window=20", "data.observed=10").split.test.windows) == 1
+
+
+def test_text_that_is_valid_utf_8_is_read_as_such(tmp_path):
+    clean = INPUTS / "tracks_noaa.csv"
+    (tmp_path / "a.csv").write_text(clean.read_text().replace(",-", ",−"), encoding="utf-8")
+    assert tracks_in(tmp_path / "a.csv").describe() == tracks_in(clean).describe()
+
+
+def test_a_track_whose_name_begins_with_a_hash_is_no_comment(tmp_path):
+    text = (INPUTS / "tracks_noaa.csv").read_text().replace("990000002", "#B") + "#the end\n"
+    (tmp_path / "a.csv").write_text(text)
+    report = tracks_in(tmp_path / "a.csv").describe()
+    assert (report["tracks"], report["rows_read"], report["dropped"]) == (2, 6, {})

@@ -21,6 +21,7 @@ from rnsde_lightning.errors import InputError
 
 MOST_ROWS = 50_000_000
 _BLOCK = 2**24
+_ENCODINGS = ["utf_8", "cp1252", "utf_16"]
 
 
 @dataclass(frozen=True)
@@ -95,7 +96,9 @@ def _blocks(path: Path) -> Iterator[str]:
         head = stream.read(_BLOCK)
     # Without a last character that the cut may have split.
     head = head if len(head) < _BLOCK else head.rstrip(bytes(range(128, 256)))
-    match = from_bytes(head, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
+    # In this order: text in other encodings is hardly ever valid UTF-8 by chance.
+    matches = from_bytes(head, cp_isolation=_ENCODINGS, threshold=1.0, preemptive_behaviour=False)
+    match = min(matches, key=lambda match: _ENCODINGS.index(match.encoding), default=None)
     if match is not None:
         with io.TextIOWrapper(_open(path), match.encoding, "backslashreplace") as text:
             while block := text.read(_BLOCK):
@@ -124,7 +127,10 @@ def _rows(text: str, layout: Layout, line: int, columns: list[int]) -> tuple[Tab
     """The rows of a text after `line`, less blanks, comments and headers; and its last line."""
     cells = _cells(text, layout, line)
     first = cells[0].str.strip()
-    is_row = ~first.str.match(r"#(\s|$|[^N\d])")
+    # A spreadsheet's error, or a track named #7, has numbers beside it.
+    marked = cells[first.str.startswith("#")]
+    has_numbers = marked.iloc[:, 1:].apply(lambda column: column.str.contains(r"\d")).any(axis=1)
+    is_row = ~first.str.match(r"#(\s|$)") & has_numbers.reindex(cells.index, fill_value=True)
     # Joined files repeat their header.
     names = layout.names or [""] * layout.width
     doubtful = cells[first.isin(["", names[0]])].apply(lambda column: column.str.strip())
