@@ -11,6 +11,7 @@ defaults:
   - trainer: auto
   - logger: wandb
   - experiment: null
+  - output
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none
 
@@ -22,17 +23,10 @@ budget:
   seconds: null
 
 figures: true
+resume: null  # the folder of a run or a sweep to continue
 
 hydra:
-  output_subdir: null
-  job:
-    chdir: false
-  run:
-    dir: outputs/${now:%Y-%m-%d_%H-%M-%S}_${unique:}
-  sweep:
-    dir: outputs/${now:%Y-%m-%d_%H-%M-%S}_${unique:}
   help:
-    app_name: rnsde
     template: |
       Trains, scores and plots a model. Settings are overrides, such as
       +manifold=sphere data=earthquake budget.seconds=60, and -m sweeps over lists.

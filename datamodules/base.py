@@ -45,6 +45,11 @@ class ObservedDataModule(SplitDataModule[SplitType]):
         """The names in each part of the split, if it is a split of named things."""
         return {}
 
+    @property
+    def digest(self) -> str | None:
+        """A checksum of the rows, where the settings and the seed do not determine them."""
+        return None
+
     def reference_scores(self) -> dict[str, float]:
         """What the law that made the data would score, where it is known."""
         return {}

@@ -1,6 +1,8 @@
 """What every data module that reads files shares."""
 
+import hashlib
 from collections.abc import Mapping
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -41,3 +43,14 @@ class FileDataModule(ObservedDataModule[Any]):
         if self._path is None and self._source is not None:
             return self._source.fetch(self.manifold)
         return Path(str(self._path)).expanduser()
+
+    @cached_property
+    def digest(self) -> str:
+        """Rounded, since the last digits of a sine differ between machines."""
+        found = self.observations
+        parts = [found.points.mul(1e6).round().long().numpy(), found.times]
+        parts.append(None if found.tracks is None else found.tracks.codes)
+        checksum = hashlib.sha256()
+        for part in parts:
+            checksum.update(b"" if part is None else part.tobytes())
+        return checksum.hexdigest()

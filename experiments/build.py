@@ -34,17 +34,18 @@ _SECTIONS = (
     "logger",
     "budget",
 )
+_VALUES = ("seed", "figures", "resume")
 
 
 def resolve(config: DictConfig) -> Settings:
     """The config as plain containers, with its top level checked."""
     settings: Any = OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
     for key in settings:
-        if key not in (*_SECTIONS, "seed", "figures"):
+        if key not in (*_SECTIONS, *_VALUES):
             nested = (
                 f"{name}.{item}" for name in _SECTIONS for item in settings[name] if item[0] != "_"
             )
-            raise unknown_name("setting", key, [*_SECTIONS, "seed", "figures", *nested])
+            raise unknown_name("setting", key, [*_SECTIONS, *_VALUES, *nested])
     for name in _SECTIONS:
         if not isinstance(settings[name], dict):
             raise InputError(f"{name} is a group of settings, not one value. See --help.")

@@ -3,7 +3,7 @@
 import sys
 from importlib import import_module
 
-COMMANDS = ("run", "predict", "describe", "benchmarks")
+COMMANDS = ("run", "evaluate", "predict", "compare", "describe", "benchmarks")
 
 
 def main() -> None:

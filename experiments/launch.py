@@ -3,8 +3,8 @@
 import re
 import sys
 import uuid
-from collections.abc import Callable
-from functools import wraps
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import hydra
@@ -12,6 +12,7 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
 import rnsde_lightning
+from experiments.resume import resumed_arguments
 from rnsde_lightning.errors import InputError, NumericalError
 
 # A wheel has the configs inside the package, and a checkout has them beside it.
@@ -28,7 +29,7 @@ OmegaConf.register_new_resolver(
 _OVERRIDE = re.compile(r"\+{0,2}(?P<key>[\w.]+)=(?P<value>.*)", re.DOTALL)
 # Keys whose values are users' own text, and the characters in it that Hydra's grammar rejects.
 _TEXT_KEY = re.compile(
-    r".*\.(path|dir|name)|data\.columns\.(lat|lon|time|track)|checkpoint|output|at"
+    r".*\.(path|dir|name)|data\.columns\.(lat|lon|time|track)|checkpoint|output|at|resume"
 )
 _UNQUOTABLE = re.compile(r"[^A-Za-z0-9_/:.,*+ -]")
 
@@ -50,24 +51,34 @@ def normalise(argument: str) -> str:
     return f"{key}={value}" if (CONF / key).is_dir() else f"++{key}={value}"
 
 
+def explain(error: Exception) -> str | None:
+    """What a user's mistake or a failed run comes to. None for a fault of ours."""
+    if isinstance(error, MissingMandatoryValue):
+        return f"give a value with {error.full_key}=..."
+    is_expected = isinstance(error, InputError | NumericalError | OmegaConfBaseException | OSError)
+    return str(error) if is_expected else None
+
+
+@contextmanager
+def one_message() -> Iterator[None]:
+    """Ends the process without a traceback if the error can be explained."""
+    try:
+        yield
+    except Exception as error:
+        if cause := explain(error):
+            sys.exit(f"Error: {cause}")
+        raise
+
+
 def launch(
     command: Callable[[DictConfig], object], *extra_overrides: str, config_name: str = "config"
 ) -> None:
-    """Runs the command on the process's arguments. Users' mistakes end it with one message."""
-
-    @wraps(command)
-    def guarded(config: DictConfig) -> None:
-        try:
-            command(config)
-        except MissingMandatoryValue as error:
-            sys.exit(f"Error: give a value with {error.full_key}=...")
-        except (InputError, NumericalError, OmegaConfBaseException, OSError) as error:
-            sys.exit(f"Error: {error}")
-
-    arguments = [normalise(argument) for argument in sys.argv[1:]]
+    """Runs the command on the process's arguments."""
+    with one_message():
+        arguments = resumed_arguments([normalise(argument) for argument in sys.argv[1:]])
     # argparse wants the overrides side by side, wherever the user put -m.
     flags = [argument for argument in arguments if argument in ("-m", "--multirun")]
     rest = [argument for argument in arguments if argument not in flags]
     first = next((index for index, item in enumerate(rest) if re.match(r"[^-].*=", item)), 0)
     sys.argv[1:] = [*flags, *rest[:first], *extra_overrides, *rest[first:]]
-    hydra.main(str(CONF), config_name, version_base="1.3")(guarded)()
+    hydra.main(str(CONF), config_name, version_base="1.3")(one_message()(command))()

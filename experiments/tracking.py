@@ -62,7 +62,7 @@ def tracking(
         run.finish(exit_code)
 
 
-def log_results(logger: WandbLogger, metrics: dict[str, float], figures: Sequence[Path]) -> None:
+def log_results(logger: WandbLogger, metrics: dict[str, Any], figures: Sequence[Path]) -> None:
     names = {
         path: f"{'animations' if path.suffix == '.gif' else 'figures'}/{path.stem}"
         for path in figures

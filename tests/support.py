@@ -1,6 +1,7 @@
 """Objects built from the real configs."""
 
 import math
+import struct
 import subprocess
 import sys
 from functools import cache
@@ -11,6 +12,7 @@ import pytest
 import torch
 from hydra.utils import get_class
 from torch.nn.functional import normalize
+from wandb.proto.wandb_internal_pb2 import Record
 
 from datamodules.download import data_folder
 from experiments.build import compose_settings, instantiate
@@ -97,3 +99,19 @@ def models_of(kind):
 def command(name, *arguments, cwd=ROOT):
     line = [sys.executable, "-m", f"experiments.{name}", *arguments]
     return subprocess.run(line, cwd=cwd, capture_output=True, text=True, stdin=subprocess.DEVNULL)
+
+
+def wandb_records(folder):
+    """An offline run's file: a 7-byte header, then records cut to fit blocks of 32 KiB."""
+    (path,) = folder.glob("wandb/offline-run-*/*.wandb")
+    content, position, pending = path.read_bytes(), 7, b""
+    while position + 7 <= len(content):
+        if (room := 32768 - position % 32768) < 7:
+            position += room
+            continue
+        _, length, kind = struct.unpack_from("<IHB", content, position)
+        pending += content[position + 7 : position + 7 + length]
+        position += 7 + length
+        if kind in (1, 4):
+            yield Record.FromString(pending)
+            pending = b""

@@ -1,6 +1,8 @@
 import json
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import pytest
 import torch
 
@@ -8,6 +10,7 @@ import rnsde_lightning as rl
 from tests.support import ROOT
 
 RELEASED = sorted((ROOT / "tests" / "checkpoints").glob("*/*.ckpt"))
+ROUTES = sorted((ROOT / "tests" / "checkpoints").glob("*/routes/*.ckpt"))
 
 
 @pytest.mark.parametrize("path", RELEASED, ids=lambda path: f"{path.parent.name}/{path.stem}")
@@ -17,6 +20,16 @@ def test_released_checkpoints_give_their_recorded_outputs(path):
     assert found.tolist() == pytest.approx(expected["log_prob"], abs=0.25)
     mean = model.manifold.embed(model.sample(5000, seed=0)).mean(0)
     assert mean.tolist() == pytest.approx(expected["embedded_mean"], abs=0.04)
+
+
+@pytest.mark.parametrize("path", ROUTES, ids=lambda path: f"{path.parent.parent.name}/{path.stem}")
+def test_released_route_checkpoints_give_their_recorded_paths(path):
+    expected = json.loads(path.with_suffix(".json").read_text())
+    known, at = (pd.DataFrame(expected[name]) for name in ("known", "at"))
+    found = rl.load(path, "cpu").predict(known, at, samples=4000).groupby("time")[["lat", "lon"]]
+    slack = 0.1 * np.array(expected["sd"]) + 1e-3
+    assert (abs(found.mean().to_numpy() - expected["mean"]) < slack).all()
+    assert (abs(found.std().to_numpy() - expected["sd"]) < slack).all()
 
 
 class Trap:

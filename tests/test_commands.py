@@ -2,7 +2,6 @@
 
 import json
 import shutil
-import struct
 from dataclasses import asdict
 
 import pandas as pd
@@ -10,13 +9,13 @@ import pytest
 import torch
 import yaml
 from PIL import Image
-from wandb.proto.wandb_internal_pb2 import Record
 
 import rnsde_lightning as rl
 from experiments.build import build_model, build_optimizer, compose_settings
 from experiments.job import run_job
 from experiments.tracking import choose_mode
-from tests.support import INPUTS, command, manifold_overrides, options
+from rnsde_lightning.models import RouteModel
+from tests.support import INPUTS, command, manifold_overrides, models_of, options, wandb_records
 
 QUICK = [
     "budget.steps=60",
@@ -25,22 +24,6 @@ QUICK = [
     "model.steps=4",
     "sinkhorn.batch_size=32",
 ]
-
-
-def wandb_records(folder):
-    """An offline run's file: a 7-byte header, then records cut to fit blocks of 32 KiB."""
-    (path,) = folder.glob("wandb/offline-run-*/*.wandb")
-    content, position, pending = path.read_bytes(), 7, b""
-    while position + 7 <= len(content):
-        if (room := 32768 - position % 32768) < 7:
-            position += room
-            continue
-        _, length, kind = struct.unpack_from("<IHB", content, position)
-        pending += content[position + 7 : position + 7 + length]
-        position += 7 + length
-        if kind in (1, 4):
-            yield Record.FromString(pending)
-            pending = b""
 
 
 @pytest.fixture(scope="module")
@@ -153,6 +136,13 @@ def test_the_configs_and_the_library_have_the_same_defaults():
         )
     assert build_model(compose_settings(), rl.Sphere()).settings == rl.RNSDE(rl.Sphere()).settings
     assert asdict(model.sinkhorn) == asdict(rl.SinkhornSettings())
+    for name in set(models_of(RouteModel)) - {"rnsde_paper"}:
+        settings = compose_settings("data=lanes", f"model={name}")
+        model = build_model(settings, rl.Sphere())
+        assert model.settings == type(model)(rl.Sphere()).settings
+        assert (
+            build_optimizer(settings)(weights).defaults == model.default_optimizer(weights).defaults
+        )
 
 
 @pytest.mark.parametrize(

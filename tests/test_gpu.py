@@ -3,7 +3,9 @@ import torch
 from torch.testing import assert_close
 
 import rnsde_lightning as rl
-from tests.support import cloud, manifold_named, options
+from experiments.build import build_model, compose_settings
+from rnsde_lightning.models import RouteModel
+from tests.support import cloud, manifold_named, models_of, options, voyages
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA GPU")
 
@@ -19,3 +21,14 @@ def test_results_stay_on_the_gpu_and_match_the_cpu(name):
     model = rl.fit(y.cuda(), manifold, steps=20, progress_bar=False)
     assert model.sample(5).is_cuda
     assert model.log_prob(y[:5]).device == y.device
+
+
+@pytest.mark.parametrize("name", models_of(RouteModel))
+def test_route_models_train_and_predict_on_the_gpu(name):
+    ships, model = (
+        voyages(30, 70),
+        build_model(compose_settings("data=lanes", f"model={name}"), rl.Sphere()),
+    )
+    assert rl.fit_routes(ships, rl.Sphere(), steps=5, model=model).device.type == "cuda"
+    found = model.predict(ships[:32], ships[32:33])
+    assert found["lat"].mean() == pytest.approx(ships["lat"][32], abs=0.5)

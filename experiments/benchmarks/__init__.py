@@ -7,6 +7,8 @@ from datetime import datetime
 from importlib import import_module
 from pathlib import Path
 
+from experiments.tables import markdown
+
 #: The module of each benchmark. It holds a function of the same name, from a folder to a table.
 BENCHMARKS = {
     "default": "quality",
@@ -37,9 +39,5 @@ def main() -> None:
         module = import_module(f"{__name__}.{BENCHMARKS[name]}")
         rows = getattr(module, name)(folder / name)
         columns = list(dict.fromkeys(column for row in rows for column in row))
-        lines = [
-            columns,
-            ["---"] * len(columns),
-            *([row.get(c, "") for c in columns] for row in rows),
-        ]
-        print(f"\n{name}\n", *(f"| {' | '.join(line)} |" for line in lines), sep="\n", flush=True)
+        cells = ([row.get(column, "") for column in columns] for row in rows)
+        print(f"\n{name}\n\n{markdown(columns, cells)}", end="", flush=True)

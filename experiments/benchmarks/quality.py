@@ -50,7 +50,7 @@ def leak_free(folder: Path) -> Table:
 
 def helix(folder: Path) -> Table:
     variants = ["model=rnsde", "model=rnsde_paper", "experiment=paper", "model=kde"]
-    rows = _table(folder, "+manifold=torus budget.seconds=120", variants)
+    rows = _table(folder, "+manifold=torus budget.seconds=120", variants, one_core=True)
     data = build_data(compose_settings("+manifold=torus"))
     (train,), (test,) = data.split.train.points, data.split.test.points
     generator = torch.Generator().manual_seed(0)

@@ -1,7 +1,6 @@
 """The cost of a training step and of the library's calls."""
 
 from functools import partial
-from itertools import count, islice
 from pathlib import Path
 
 import torch
@@ -14,8 +13,6 @@ from rnsde_lightning.populations import Batch
 from rnsde_lightning.tensors import seeded
 
 _STEPS = 16
-# Far enough apart that every step of the Kantorovich phase has that loss.
-_STEP_NUMBERS = count(0, 9)
 _PHASES = {
     "`rnsde`, denoising": ("model=rnsde", 0.5),
     "`rnsde`, Kantorovich": ("model=rnsde", 0.9),
@@ -35,7 +32,8 @@ def _prepared(*overrides: str) -> tuple[DensityModel, Batch]:
 def _train(model: DensityModel, batch: Batch, share: float) -> None:
     optimizer = model.default_optimizer(model.parameters())
     optimizer.param_groups[0]["lr"] = 1e-5
-    for step in islice(_STEP_NUMBERS, _STEPS):
+    # Only every eighth step of the Kantorovich phase has that loss.
+    for step in range(0, 8 * _STEPS, 8) if share > 0.6 else range(_STEPS):
         optimizer.zero_grad()
         model.loss(batch, Progress(step, share), seeded(step))["loss"].backward()
         optimizer.step()

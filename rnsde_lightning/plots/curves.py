@@ -3,7 +3,7 @@
 import pandas as pd
 from matplotlib.figure import Figure
 
-_TITLES = {
+TITLES = {
     "train/denoising": "Denoising loss",
     "train/kantorovich": "Kantorovich loss",
     "train/snapshots": "Kantorovich loss of the snapshots",
@@ -17,12 +17,12 @@ _TITLES = {
 
 
 def curves_figure(history: pd.DataFrame) -> Figure:
-    names = [name for name in _TITLES if name in history]
+    names = [name for name in TITLES if name in history]
     figure = Figure((4 * len(names), 3.2), layout="constrained")
     for axes, name in zip(figure.subplots(1, len(names), squeeze=False).flat, names, strict=True):
         curve = history[["seconds", name]].dropna()
         axes.plot(curve["seconds"], curve[name], marker="." if len(curve) < 30 else "", linewidth=1)
-        axes.set(title=_TITLES[name], xlabel="seconds", xlim=(0, 1.02 * history["seconds"].max()))
+        axes.set(title=TITLES[name], xlabel="seconds", xlim=(0, 1.02 * history["seconds"].max()))
         if curve[name].min() > 0 and curve[name].max() > 10 * curve[name].min():
             axes.set_yscale("log")
         axes.grid(alpha=0.3)

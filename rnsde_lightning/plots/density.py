@@ -30,7 +30,7 @@ def colour_scale(density: np.ndarray) -> LogNorm:
 def density_figure(view: View, samples: Tensor, test: Tensor) -> Figure:
     figure = panels(view, 1, 1, 10)
     axes = figure.subplots()
-    density = _estimate_density(view, samples)
+    density = estimate_density(view, samples)
     image = view.shade(axes, density, colour_scale(density))
     view.scatter(axes, test, "#06223d", 5)
     view.frame(axes, "Density of the model's samples, and held-out points")
@@ -38,7 +38,7 @@ def density_figure(view: View, samples: Tensor, test: Tensor) -> Figure:
     return figure
 
 
-def _estimate_density(view: View, samples: Tensor) -> np.ndarray:
+def estimate_density(view: View, samples: Tensor) -> np.ndarray:
     """Samples give a whole map in the time that `log_prob` would take for one row in a hundred."""
     flat = view.project(samples)
     pixel = view.pixel_area**0.5

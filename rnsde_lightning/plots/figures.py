@@ -42,7 +42,7 @@ def draw_figures(
     """Writes the figures that suit the manifold and the model, and returns their paths."""
     folder.mkdir(parents=True, exist_ok=True)
     manifold, pooled = model.manifold, _few(torch.cat(split.train.points))
-    view = _view(manifold, pooled, labels, is_earth)
+    view = choose_view(manifold, pooled, labels, is_earth)
     figures = dict(_law_figures(view, model, split))
     if len(history):
         figures["learning_curves"] = curves_figure(history)
@@ -61,7 +61,7 @@ def draw_figures(
         figures["fokker_planck"] = evolution.figure()
         written.append(folder / "fokker_planck.gif")
         evolution.animate(written[0])
-    return written + _save(folder, figures)
+    return written + save_figures(folder, figures)
 
 
 def draw_route_figures(
@@ -81,17 +81,17 @@ def draw_route_figures(
     if len(labels) > 1:
         for job, bundles in draw_bundles(model, test).items():
             figures[job] = routes_figure(
-                lambda around: _view(manifold, around, labels, is_earth), bundles, job
+                lambda around: choose_view(manifold, around, labels, is_earth), bundles, job
             )
-    return _save(folder, figures)
+    return save_figures(folder, figures)
 
 
-def _view(manifold: Manifold, around: Tensor, labels: Sequence[str], is_earth: bool) -> View:
+def choose_view(manifold: Manifold, around: Tensor, labels: Sequence[str], is_earth: bool) -> View:
     is_map = manifold.coordinate_unit == "degrees"
     return WorldView(manifold, around, is_earth) if is_map else CoordinateView(manifold, labels)
 
 
-def _save(folder: Path, figures: dict[str, Figure]) -> list[Path]:
+def save_figures(folder: Path, figures: dict[str, Figure]) -> list[Path]:
     folder.mkdir(parents=True, exist_ok=True)
     for name, figure in figures.items():
         figure.savefig(folder / f"{name}.png", dpi=110, bbox_inches="tight")

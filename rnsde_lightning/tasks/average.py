@@ -11,16 +11,16 @@ class WeightAverage:
 
     def __init__(self, parameters: Iterable[Tensor]) -> None:
         self._live = [parameter.detach() for parameter in parameters]
-        self._mean = [weights.clone() for weights in self._live]
+        self.mean = [weights.clone() for weights in self._live]
 
     def update(self, step: int) -> None:
-        torch._foreach_lerp_(self._mean, self._live, 50 / (49 + step))
+        torch._foreach_lerp_(self.mean, self._live, 50 / (49 + step))
 
     def swap(self) -> None:
-        for live, mean in zip(self._live, self._mean, strict=True):
+        for live, mean in zip(self._live, self.mean, strict=True):
             held = live.clone()
             live.copy_(mean)
             mean.copy_(held)
 
     def restart(self) -> None:
-        torch._foreach_copy_(self._mean, self._live)
+        torch._foreach_copy_(self.mean, self._live)

@@ -29,6 +29,7 @@ ModelType = TypeVar("ModelType", bound=Model)
 _WARM_UP_STEPS = 100
 _STEPS_PER_RECORD = 50
 _VALIDATIONS = 16
+_TIMED_SAMPLES = 10_000
 _FEWEST_STEPS_PER_VALIDATION = 500
 
 
@@ -62,8 +63,8 @@ class Task(LightningModule, ABC, Generic[ModelType, SplitType]):
         self.scores: dict[str, float] = {}
         #: Finer results of the test, by name.
         self.tables: dict[str, pd.DataFrame] = {}
-        #: The share of the budget that is spent.
-        self.spent = 0.0
+        #: The steps taken, also before any resuming, and the share of the budget that is spent.
+        self.step, self.spent = 0, 0.0
         self._terms: dict[str, list[float]] = defaultdict(list)
         self._validated = Progress(0, 0.0)
 
@@ -80,6 +81,40 @@ class Task(LightningModule, ABC, Generic[ModelType, SplitType]):
     ) -> list[Path]:
         """Writes the figures of a scored model, and returns their paths."""
 
+    @abstractmethod
+    def sample_many(self, split: SplitType, count: int) -> Tensor:
+        """Draws this many points or paths, to be timed."""
+
+    def costs(self, split: SplitType) -> dict[str, float]:
+        started = time.perf_counter()
+        self.sample_many(split, _TIMED_SAMPLES).cpu()
+        seconds = time.perf_counter() - started
+        return {"sample_seconds": seconds, "parameters": sum(map(torch.numel, self.parameters()))}
+
+    def training_state(self) -> dict[str, Any]:
+        """Between two steps, all that the next one depends on."""
+        return {
+            "step": self.step,
+            "spent": self.spent,
+            "elapsed": self.elapsed,
+            "model": self.model.state_dict(),
+            "optimizer": self._optimizer.state_dict(),
+            "average": self._average.mean,
+            "rollback": (self._rollback.best, self._rollback.rate_factor),
+            "records": (self.history, dict(self._terms), tuple(self._validated)),
+        }
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self.step, self.spent = state["step"], state["spent"]
+        self._started = time.perf_counter() - state["elapsed"]
+        self.model.load_state_dict(state["model"])
+        self._optimizer.load_state_dict(state["optimizer"])
+        for mean, saved in zip(self._average.mean, state["average"], strict=True):
+            mean.copy_(saved)
+        self._rollback.best, self._rollback.rate_factor = state["rollback"]
+        self.history, terms, validated = state["records"]
+        self._terms, self._validated = defaultdict(list, terms), Progress(*validated)
+
     @property
     def elapsed(self) -> float:
         """Seconds since `prepare` began."""
@@ -94,7 +129,9 @@ class Task(LightningModule, ABC, Generic[ModelType, SplitType]):
             torch.default_generator.manual_seed(self.seed)
             generator = seeded(self.seed, device=device)
             self.model.to(device).prepare(split.train.to(device), self._val, generator)
-        self._save()
+        # An earlier checkpoint is that of a run being resumed, and better than first weights.
+        if not (self.model.default_steps and self.checkpoint and self.checkpoint.exists()):
+            self._save()
 
     def configure_optimizers(self) -> Optimizer:
         self._optimizer = self.make_optimizer(self.model.parameters())
@@ -104,7 +141,7 @@ class Task(LightningModule, ABC, Generic[ModelType, SplitType]):
         return self._optimizer
 
     def training_step(self, batch: Any, batch_index: int) -> Tensor:
-        step = self.global_step
+        step = self.step
         rate = min(1, (step + 1) / _WARM_UP_STEPS) * (1 + math.cos(math.pi * self.spent)) / 2
         for group, peak in zip(self._optimizer.param_groups, self._peak_rates, strict=True):
             group["lr"] = peak * rate * self._rollback.rate_factor
@@ -118,7 +155,7 @@ class Task(LightningModule, ABC, Generic[ModelType, SplitType]):
         return terms["loss"]
 
     def on_train_batch_end(self, *_: Any) -> None:
-        step = self.global_step
+        self.step = step = self.step + 1
         self._average.update(step)
         self.spent = self.budget.spent(step, self.elapsed, self.model.default_steps)
         self.trainer.should_stop = self.spent >= 1
@@ -149,7 +186,7 @@ class Task(LightningModule, ABC, Generic[ModelType, SplitType]):
             losses = self.validation_losses(self._val)
         except NumericalError as error:
             raise self._diverged() from error
-        self._validated = Progress(self.global_step, self.spent)
+        self._validated = Progress(self.step, self.spent)
         self._record({self.validation_name: float(losses.mean())})
         went_back = self.model.follows_validation and self._rollback.review(losses)
         self._save()
@@ -159,9 +196,9 @@ class Task(LightningModule, ABC, Generic[ModelType, SplitType]):
         # Straight to the loggers, since each `self.log` would cost a tenth of a training step.
         figures = {name: fmean(values) for name, values in self._terms.items()} | figures
         self._terms.clear()
-        self.history.append({"step": self.global_step, "seconds": self.elapsed, **figures})
+        self.history.append({"step": self.step, "seconds": self.elapsed, **figures})
         for logger in self.loggers:
-            logger.log_metrics(figures, self.global_step)
+            logger.log_metrics(figures, self.step)
 
     def _save(self) -> None:
         if self.checkpoint is not None and self.global_rank == 0:
@@ -170,6 +207,6 @@ class Task(LightningModule, ABC, Generic[ModelType, SplitType]):
     def _diverged(self) -> NumericalError:
         kept = f" The last good model is {self.checkpoint}." if self.checkpoint else ""
         return NumericalError(
-            f"Training diverged at step {self.global_step}: the loss is NaN or infinite. "
+            f"Training diverged at step {self.step}: the loss is NaN or infinite. "
             f"Lower optimizer.lr.{kept}"
         )

@@ -26,6 +26,8 @@ class SplitDataModule(LightningDataModule, ABC, Generic[SplitType]):
         require_count(0, seed=seed)
         require_count(2, **{"data.batch_size": batch_size})
         self.seed, self.batch_size = seed, batch_size
+        #: Where the batches begin, which for a resumed run is not 0.
+        self.first_step = 0
 
     @abstractmethod
     def make_split(self) -> SplitType: ...
@@ -36,7 +38,7 @@ class SplitDataModule(LightningDataModule, ABC, Generic[SplitType]):
 
     def train_dataloader(self) -> Iterator[Any]:
         rank = self.trainer.global_rank if self.trainer else 0
-        for step in count():
+        for step in count(self.first_step):
             yield self.split.train.draw(
                 self.batch_size, seeded(self.seed, rank, step, _BATCH_STREAM)
             )

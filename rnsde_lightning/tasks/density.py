@@ -23,6 +23,9 @@ class DensityTask(Task[DensityModel, Split]):
     def score(self, split: Split) -> dict[str, float]:
         return evaluate(self.model, split)
 
+    def sample_many(self, split: Split, count: int) -> Tensor:
+        return self.model.sample(count, seed=0)
+
     def draw(self, folder: Path, split: Split, labels: Sequence[str], is_earth: bool) -> list[Path]:
         # Here, so that training from the library does not wait for the map libraries.
         from rnsde_lightning.plots import draw_figures

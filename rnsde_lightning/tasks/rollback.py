@@ -13,23 +13,24 @@ class Rollback:
 
     def __init__(self, model: nn.Module) -> None:
         self._model = model
-        self._best: tuple[Tensor, dict[str, Tensor]] | None = None
+        self.best: tuple[Tensor, dict[str, Tensor]] | None = None
         #: What the learning rate is to be multiplied by.
         self.rate_factor = 1.0
 
     def review(self, losses: Tensor) -> bool:
         """Takes the loss of each validation point. Says whether it put the best weights back."""
-        if self._best is None or losses.mean() < self._best[0].mean():
-            self._best = (
+        losses = losses.cpu()
+        if self.best is None or losses.mean() < self.best[0].mean():
+            self.best = (
                 losses,
                 {name: part.clone() for name, part in self._model.state_dict().items()},
             )
             return False
-        excess = losses - self._best[0]
+        excess = losses - self.best[0]
         if len(excess) < 2 or excess.mean() <= _STANDARD_ERRORS * excess.std() / math.sqrt(
             len(excess)
         ):
             return False
-        self._model.load_state_dict(self._best[1])
+        self._model.load_state_dict(self.best[1])
         self.rate_factor *= _RATE_CUT
         return True

@@ -10,6 +10,7 @@ from rnsde_lightning.evaluation.routes import by_lead, score_routes, summarise, 
 from rnsde_lightning.models import RouteModel
 from rnsde_lightning.routes import RouteSplit, Tracks
 from rnsde_lightning.tasks.base import Task
+from rnsde_lightning.tensors import seeded
 
 
 class RouteTask(Task[RouteModel, RouteSplit]):
@@ -24,6 +25,12 @@ class RouteTask(Task[RouteModel, RouteSplit]):
         fixes = score_routes(self.model, split.test)
         self.tables["by_lead"] = by_lead(fixes)
         return summarise(fixes)
+
+    def sample_many(self, split: RouteSplit, count: int) -> Tensor:
+        legs = split.test.forecasts(split.test.spread_windows(100)).legs
+        return self.model.sample_legs(
+            legs, count // legs.count, seeded(0, device=self.model.device)
+        )
 
     def draw(
         self, folder: Path, split: RouteSplit, labels: Sequence[str], is_earth: bool

@@ -46,7 +46,6 @@ class Objective:
         # So are the first steps towards a small cloud, which only gather the paths.
         skipped = self.sde.time_of(_POINTLIKE * spreads[0]) if settings.warm_start else 0.0
         self.steps = steps[min(int(skipped * len(steps)), last - 1) : last]
-        self._next_match = 0
 
     def __call__(self, batch: Batch, progress: Progress, generator: Generator) -> dict[str, Tensor]:
         warm_start, terms = self.settings.warm_start, {}
@@ -55,8 +54,8 @@ class Objective:
         if warm_start > 0:
             terms["denoising"] = self.denoising(batch.points[0], batch.rows[0], progress, generator)
             loss = terms["denoising"]
-        if progress.share >= warm_start and warm_start < 1 and progress.step >= self._next_match:
-            self._next_match = progress.step + (_DENOISING_STEPS_PER_MATCH if warm_start else 1)
+        is_due = warm_start == 0 or progress.step % _DENOISING_STEPS_PER_MATCH == 0
+        if progress.share >= warm_start and warm_start < 1 and is_due:
             terms |= self._match_density(points[0], generator)
             loss = loss + self.settings.kantorovich_weight * terms["kantorovich"]
             if warm_start > 0:

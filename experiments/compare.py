@@ -1,0 +1,24 @@
+"""A table and figures for finished runs: `rnsde compare DIR...`."""
+
+import argparse
+from pathlib import Path
+
+from experiments.launch import one_message
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description="Compares runs: mean ± sd over their seeds.")
+    parser.add_argument("folders", nargs="+", type=Path, help="runs, or folders that hold runs")
+    parser.add_argument("--output", type=Path, help="by default, `comparison` in the first folder")
+    parser.add_argument("--no-wandb", action="store_true", help="do not log the table to W&B")
+    options = parser.parse_args()
+
+    from experiments.comparison import write_comparison
+
+    output = options.output or options.folders[0] / "comparison"
+    with one_message():
+        write_comparison(options.folders, output, not options.no_wandb)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,64 @@
+"""A run's folder."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import yaml
+
+from rnsde_lightning.errors import InputError
+from rnsde_lightning.files import replacing
+
+CONFIG, DATA, METRICS, ERROR = "config.yaml", "data.json", "metrics.json", "error.txt"
+CHECKPOINT, TRAINING_STATE, HISTORY = "model.ckpt", "training.state", "history.csv"
+
+
+@dataclass(frozen=True)
+class Folder:
+    """Files are written whole or not at all, in the format that their names give."""
+
+    path: Path
+
+    def __contains__(self, name: str) -> bool:
+        return (self.path / name).exists()
+
+    def write(self, name: str, content: Any) -> None:
+        if name.endswith(".yaml"):
+            content = yaml.safe_dump(content, sort_keys=False, allow_unicode=True)
+        elif name.endswith(".json"):
+            content = json.dumps(content, indent=2, ensure_ascii=False) + "\n"
+        elif isinstance(content, pd.DataFrame):
+            content = content.to_csv(index=False, lineterminator="\n")
+        with replacing(self.path / name) as scratch:
+            scratch.write_text(content, encoding="utf-8")
+
+    def read(self, name: str) -> Any:
+        parse = {".yaml": yaml.safe_load, ".json": json.loads}.get(Path(name).suffix, str)
+        try:
+            return parse((self.path / name).read_text(encoding="utf-8"))
+        except (OSError, ValueError, yaml.YAMLError) as error:
+            raise InputError(f"Cannot read {self.path / name}: {error}") from error
+
+    def require_unused(self) -> None:
+        if METRICS in self or CHECKPOINT in self:
+            remedy = "" if METRICS in self else f", or continue it with resume={self.path}"
+            raise InputError(
+                f"{self.path} already holds a run. Choose another hydra.run.dir{remedy}."
+            )
+
+
+def flatten(settings: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Nested settings under their dotted names."""
+    flat: dict[str, Any] = {}
+    for key, value in settings.items():
+        is_nested = isinstance(value, dict)
+        flat |= flatten(value, f"{prefix}{key}.") if is_nested else {f"{prefix}{key}": value}
+    return flat
+
+
+def outcome_settings(settings: dict[str, Any]) -> dict[str, Any]:
+    """Those that decide what a run finds, and not where it runs or what it shows. Flattened."""
+    aside = ("trainer", "logger", "figures", "resume", "names")
+    return flatten({key: value for key, value in settings.items() if key not in aside})

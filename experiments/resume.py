@@ -1,0 +1,49 @@
+"""What `resume=DIR` stands for on the command line."""
+
+import re
+from pathlib import Path
+
+import yaml
+from hydra.core.override_parser.overrides_parser import OverridesParser
+
+from rnsde_lightning.errors import InputError
+
+SWEEP_FILE = "multirun.yaml"
+# These may change when a run resumes.
+_FREE = re.compile(r"\+*(resume|trainer|logger|figures|hydra)\b")
+
+
+def sweep_overrides(folder: Path) -> list[str]:
+    """Those that the sweep in this folder was started with."""
+    return yaml.safe_load((folder / SWEEP_FILE).read_text("utf-8"))["hydra"]["overrides"]["task"]
+
+
+def resumed_arguments(arguments: list[str]) -> list[str]:
+    """The folder's own overrides, with the output sent there. A sweep's folder implies -m."""
+    named = [item for item in arguments if item.startswith("++resume=")]
+    name = named and OverridesParser.create().parse_override(named[-1]).value()
+    if not name:
+        return arguments
+    folder = Path(str(name)).expanduser()
+    is_sweep = (folder / SWEEP_FILE).is_file()
+    if not is_sweep and not (folder / "config.yaml").is_file():
+        raise InputError(f"There is no run or sweep to resume at {folder}.")
+    if is_sweep:
+        saved = sweep_overrides(folder)
+    else:
+        saved = yaml.safe_load((folder / "config.yaml").read_text("utf-8"))["names"]["overrides"]
+    overrides = [item for item in arguments if re.match(r"[^-].*=", item)]
+    fixed, given = (
+        [item for item in items if not _FREE.match(item)] for items in (saved, overrides)
+    )
+    # A sweep's order numbers its jobs, so its overrides cannot even be rearranged.
+    if not set(given) <= set(fixed):
+        began = " ".join(item.lstrip("+") for item in fixed) or "no overrides"
+        raise InputError(f"{folder} was begun with {began}. Give resume= alone, or start anew.")
+    free = {item.partition("=")[0]: item for item in saved + overrides if _FREE.match(item)}
+    free.pop("++resume")
+    flags = [item for item in arguments if item not in (*overrides, "-m", "--multirun")]
+    value = named[-1].partition("=")[2]
+    place = f"hydra.{'sweep' if is_sweep else 'run'}.dir"
+    free[place] = f"{place}={value}"
+    return ["-m"] * is_sweep + [*flags, *fixed, *free.values(), named[-1]]
