@@ -37,7 +37,7 @@ def evaluate(folder, *overrides):
 @pytest.mark.parametrize("data", ["data.size=300", "data=lanes data.size=30 data.batch_size=32"])
 def test_a_killed_run_resumes_to_the_same_weights(data, tmp_path, monkeypatch):
     monkeypatch.setattr("rnsde_lightning.tasks.resuming._SECONDS_PER_SAVE", 0)
-    monkeypatch.setattr("rnsde_lightning.tasks.base._FEWEST_STEPS_PER_VALIDATION", 10)
+    monkeypatch.setattr("rnsde_lightning.models.Model.steps_per_validation", 10)
     overrides = f"{data} {TINY} budget.steps=40 logger=none".split()
     run_job(compose_settings(*overrides), tmp_path / "whole")
     steps, take_step = [], Task.training_step

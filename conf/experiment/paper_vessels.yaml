@@ -7,3 +7,5 @@ defaults:
 
 data:
   routes: 100
+budget:
+  steps: 2000

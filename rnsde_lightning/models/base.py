@@ -54,6 +54,11 @@ class Model(nn.Module, ABC):
         return 0
 
     @property
+    def steps_per_validation(self) -> int:
+        """The fewest steps between two validations."""
+        return 500
+
+    @property
     def follows_validation(self) -> bool:
         """Whether the validation score may choose among the weights met in training."""
         return True

@@ -36,6 +36,11 @@ class RouteModel(Model):
                 "Use +manifold=sphere or +manifold=flat_torus."
             )
 
+    @property
+    def steps_per_validation(self) -> int:
+        """A network learns a small fleet by heart within a few hundred steps."""
+        return min(max(self.layout["fixes"] // 50, 50), super().steps_per_validation)
+
     def default_optimizer(self, parameters: Iterable[Tensor]) -> Optimizer:
         return Muon(parameters)
 
@@ -58,6 +63,7 @@ class RouteModel(Model):
         embedded = self.manifold.embed(train.points[~train.is_moored]).double()
         return {
             "dated": train.dated,
+            "fixes": len(train),
             "interval": train.interval,
             "pace": train.pace,
             "context": sizes.observed,

@@ -30,7 +30,6 @@ _WARM_UP_STEPS = 100
 _STEPS_PER_RECORD = 50
 _VALIDATIONS = 16
 _TIMED_SAMPLES = 10_000
-_FEWEST_STEPS_PER_VALIDATION = 500
 
 
 class Task(LightningModule, ABC, Generic[ModelType, SplitType]):
@@ -160,8 +159,8 @@ class Task(LightningModule, ABC, Generic[ModelType, SplitType]):
         self.spent = self.budget.spent(step, self.elapsed, self.model.default_steps)
         self.trainer.should_stop = self.spent >= 1
         last = self._validated
-        is_due = self.spent >= last.share + 1 / _VALIDATIONS
-        if is_due and step >= last.step + _FEWEST_STEPS_PER_VALIDATION and self.spent < 0.97:
+        is_due = self.spent >= last.share + 1 / _VALIDATIONS or step >= 2 * last.step
+        if is_due and step >= last.step + self.model.steps_per_validation and self.spent < 0.97:
             self._average.swap()
             if self._validate():
                 self._average.restart()

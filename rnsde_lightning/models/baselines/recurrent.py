@@ -56,7 +56,7 @@ class ODEModel(RouteModel):
 
     @property
     def default_steps(self) -> int:
-        return 3000
+        return 6 * self.steps_per_validation
 
     def _build_networks(self, state_size: int) -> None:
         size = self.manifold.point_dim

@@ -40,7 +40,7 @@ class RouteRNSDE(SDEModel[RouteSettings], RouteModel):
 
     @property
     def default_steps(self) -> int:
-        return 3000
+        return 6 * self.steps_per_validation
 
     @property
     def follows_validation(self) -> bool:
