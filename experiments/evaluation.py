@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+from hydra import compose
 from hydra.utils import get_class
 from omegaconf import DictConfig, OmegaConf
 
@@ -48,15 +49,15 @@ def _with_run(settings: Settings, run: Folder) -> Settings:
         return settings
     if not saved:
         raise InputError(f"There is no {CONFIG} in {run.path}, so choose the data with data=NAME.")
-    # A config may come from a stranger along with the checkpoint.
-    targets = [
-        value
-        for key, value in flatten(saved).items()
-        if key.endswith("_target_") and key.startswith(("data.", "task."))
-    ]
-    if not all(
-        str(target).startswith(("datamodules.", "rnsde_lightning.tasks.")) for target in targets
-    ):
-        raise InputError(f"{run.path / CONFIG} names data of your own. Choose it with data=NAME.")
+    name = saved["names"]["data"]
+    named = OmegaConf.to_container(compose("config", [f"data={name}"]))
+    # The config may be a stranger's, so what code runs and what is fetched must be as ours say.
+    if _trusted(saved) != _trusted(named):
+        raise InputError(f"{run.path / CONFIG} has changed data={name}. Choose it with data=NAME.")
     data = OmegaConf.to_container(OmegaConf.merge(saved["data"], settings["data"]))
     return settings | {"data": data, "task": saved["task"]}
+
+
+def _trusted(settings: Any) -> Settings:
+    flat = flatten({section: settings[section] for section in ("data", "task")})
+    return {key: flat[key] for key in flat if key.endswith("_target_") or "source" in key}

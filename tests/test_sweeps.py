@@ -9,6 +9,7 @@ import sys
 import pandas as pd
 import pytest
 import torch
+import yaml
 from hydra import compose, initialize_config_dir
 
 import rnsde_lightning as rl
@@ -151,3 +152,13 @@ def test_evaluate_repeats_a_run_s_scores_or_takes_other_data(swept, tmp_path):
     ):
         with pytest.raises(rl.InputError, match=message):
             evaluate(folder, *overrides)
+
+
+def test_evaluate_runs_no_code_that_a_run_s_config_names(swept, tmp_path):
+    shutil.copy(swept[0] / "7" / "model.ckpt", tmp_path)
+    settings = yaml.safe_load((swept[0] / "7" / "config.yaml").read_text())
+    settings["data"]["unit"] = {"_target_": "os.mkdir", "path": str(tmp_path / "ran")}
+    (tmp_path / "config.yaml").write_text(yaml.safe_dump(settings))
+    with pytest.raises(rl.InputError, match="has changed data=points"):
+        evaluate(tmp_path / "a", f"checkpoint={tmp_path}")
+    assert not (tmp_path / "ran").exists()

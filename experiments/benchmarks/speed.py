@@ -1,6 +1,7 @@
 """The cost of a training step and of the library's calls."""
 
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 import torch
@@ -13,6 +14,7 @@ from rnsde_lightning.populations import Batch
 from rnsde_lightning.tensors import seeded
 
 _STEPS = 16
+_DATA = {"`modes`": ["data=modes"], "Default": []}
 _PHASES = {
     "`rnsde`, denoising": ("model=rnsde", 0.5),
     "`rnsde`, Kantorovich": ("model=rnsde", 0.9),
@@ -40,17 +42,17 @@ def _train(model: DensityModel, batch: Batch, share: float) -> None:
 
 
 def step_cost(folder: Path) -> list[dict[str, str]]:
-    """On each manifold's default data."""
+    """On like data, and on each manifold's default data, of which the coils need grid features."""
     rows = []
-    for name, (override, share) in _PHASES.items():
+    for (data, chosen), (name, (model, share)) in product(_DATA.items(), _PHASES.items()):
         sphere, torus = (
             1e3
-            * best_time(partial(_train, *_prepared(f"manifold={manifold}", override), share))
+            * best_time(partial(_train, *_prepared(f"manifold={manifold}", model, *chosen), share))
             / _STEPS
             for manifold in ("sphere", "torus")
         )
         times = {"Sphere, ms": f"{sphere:.1f}", "Ring torus, ms": f"{torus:.1f}"}
-        rows.append({"Step": name, **times, "Ratio": f"{torus / sphere:.2f}"})
+        rows.append({"Data": data, "Step": name, **times, "Ratio": f"{torus / sphere:.2f}"})
     return rows
 
 

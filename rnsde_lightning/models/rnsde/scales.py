@@ -14,6 +14,7 @@ from rnsde_lightning.tensors import seeded, subsample
 
 _STEPS_PER_FOLD = 4.4
 _FEWEST_STEPS, _MOST_STEPS = 32, 128
+_MANY_POINTS = 8000
 _STEPS_FROM_SCRATCH = 8
 
 
@@ -36,10 +37,10 @@ def choose_scales(
         # Transport alone cannot see detail much finer than √ε.
         finest = narrowest = max(narrowest, math.sqrt(sinkhorn.epsilon) * spread / 2)
     narrowest = min(max(narrowest, options.min_scale), widest / 10)
-    steps = round(_STEPS_PER_FOLD * excess**0.7 * math.log(widest / narrowest))
-    steps = (
-        min(max(steps, _FEWEST_STEPS), _MOST_STEPS) if options.warm_start else _STEPS_FROM_SCRATCH
-    )
+    steps = max(_STEPS_PER_FOLD * excess**0.7 * math.log(widest / narrowest), _FEWEST_STEPS)
+    # Many points fix the weights of the modes so well that the solver's error would show.
+    steps *= min(max(len(embedded) / _MANY_POINTS, 1), 4) ** 0.5
+    steps = min(round(steps), _MOST_STEPS) if options.warm_start else _STEPS_FROM_SCRATCH
     has_grids = options.grids and manifold.dim <= 2
     return {
         "widest": widest,
