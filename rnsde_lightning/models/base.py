@@ -1,5 +1,6 @@
 """What every model offers."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from pathlib import Path
@@ -62,6 +63,11 @@ class Model(nn.Module, ABC):
     def follows_validation(self) -> bool:
         """Whether the validation score may choose among the weights met in training."""
         return True
+
+    @property
+    def validation_slack(self) -> float:
+        """How much worse than its best that score may get before training goes back."""
+        return 0.0 if self.follows_validation else math.inf
 
     def default_optimizer(self, parameters: Iterable[Tensor]) -> Optimizer:
         """For training without a config."""

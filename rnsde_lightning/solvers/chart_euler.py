@@ -119,7 +119,7 @@ class ChartEuler(Solver):
         q = self.atlas.coordinates(y.double(), law.chart)
         gap = wrap(self.atlas.aliases(q) - law.q - law.displacement)
         spread = law.root.square().sum(-1).sqrt()
-        turns = min(_MOST_TURNS, int(4 * float(spread.max()) / math.tau + 0.5))
+        turns = min(_MOST_TURNS, int(4 * float(spread.nan_to_num().max()) / math.tau + 0.5))
         windings = torch.arange(-turns, turns + 1).to(q) * math.tau
         if self.atlas.orthogonal:
             squares = ((gap + windings.view(-1, 1, 1, 1)) / spread).square()

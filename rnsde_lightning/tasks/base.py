@@ -187,7 +187,7 @@ class Task(LightningModule, ABC, Generic[ModelType, SplitType]):
             raise self._diverged() from error
         self._validated = Progress(self.step, self.spent)
         self._record({self.validation_name: float(losses.mean())})
-        went_back = self.model.follows_validation and self._rollback.review(losses)
+        went_back = self._rollback.review(losses, self.model.validation_slack)
         self._save()
         return went_back
 

@@ -17,7 +17,7 @@ class Rollback:
         #: What the learning rate is to be multiplied by.
         self.rate_factor = 1.0
 
-    def review(self, losses: Tensor) -> bool:
+    def review(self, losses: Tensor, slack: float = 0.0) -> bool:
         """Takes the loss of each validation point. Says whether it put the best weights back."""
         losses = losses.cpu()
         if self.best is None or losses.mean() < self.best[0].mean():
@@ -27,9 +27,9 @@ class Rollback:
             )
             return False
         excess = losses - self.best[0]
-        if len(excess) < 2 or excess.mean() <= _STANDARD_ERRORS * excess.std() / math.sqrt(
-            len(excess)
-        ):
+        if len(excess) < 2:
+            return False
+        if excess.mean() <= slack + _STANDARD_ERRORS * excess.std() / math.sqrt(len(excess)):
             return False
         self._model.load_state_dict(self.best[1])
         self.rate_factor *= _RATE_CUT

@@ -9,9 +9,12 @@ from torch import Generator, Tensor
 
 from rnsde_lightning.manifolds import Manifold
 from rnsde_lightning.models.rnsde.settings import SinkhornSettings
-from rnsde_lightning.solvers import Solver, Step, walk
+from rnsde_lightning.solvers import Solver, State, Step, walk
 from rnsde_lightning.transport import Transport
 from rnsde_lightning.transport.divergence import Divergence
+
+# In mixing scales for each dimension. Noise alone hardly ever goes so far.
+_LONGEST_STEP = 2.0
 
 
 class Target(NamedTuple):
@@ -57,9 +60,17 @@ class KantorovichLoss:
             terms.append(value / target.unit)
             previous = target.step
         results = {"kantorovich": torch.stack(terms).mean()}
+        results["overshoot"] = self._overshoot(states[1:])
         if (stopped := states[-1].stopped) is not None:
             results["stopped"] = stopped.float().mean()
         return results
+
+    def _overshoot(self, states: Sequence[State]) -> Tensor:
+        """A step that wraps round the manifold many times looks harmless to transport."""
+        manifold = self.solver.manifold
+        points, steps = (torch.cat([state[part] for state in states]) for part in (0, 1))
+        squares = manifold.inner(points.detach(), steps) / manifold.mixing_scale**2
+        return (squares / (_LONGEST_STEP**2 * manifold.dim)).clamp_min(1).log().mean()
 
 
 def match(

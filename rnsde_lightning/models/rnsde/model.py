@@ -41,6 +41,7 @@ from rnsde_lightning.solvers.fokker_planck import DEFAULT_CELLS
 from rnsde_lightning.tensors import seeded
 
 _INTERVALS = 8
+_CHAOS_NATS = 2.0
 _GRID_STEPS_PER_FOLD = 12
 
 
@@ -66,6 +67,11 @@ class RNSDE(SDEModel[RNSDESettings], DensityModel):
     @property
     def follows_validation(self) -> bool:
         return self.options.warm_start > 0 and self.evolution is None
+
+    @property
+    def validation_slack(self) -> float:
+        # Transport alone does not aim at likelihood, but a leap in the NLL means chaotic paths.
+        return _CHAOS_NATS if self.options.warm_start == 0 else super().validation_slack
 
     @property
     def default_steps(self) -> int:

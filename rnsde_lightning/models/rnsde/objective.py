@@ -58,6 +58,7 @@ class Objective:
         if progress.share >= warm_start and warm_start < 1 and is_due:
             terms |= self._match_density(points[0], generator)
             loss = loss + self.settings.kantorovich_weight * terms["kantorovich"]
+            loss = loss + terms.pop("overshoot") * (warm_start == 0)
             if warm_start > 0:
                 loss = loss + self.denoising.diffusion_penalty(loss)
         if self.evolution is not None:
