@@ -68,7 +68,8 @@ class KantorovichLoss:
     def _overshoot(self, states: Sequence[State]) -> Tensor:
         """A step that wraps round the manifold many times looks harmless to transport."""
         manifold = self.solver.manifold
-        points, steps = (torch.cat([state[part] for state in states]) for part in (0, 1))
+        points = torch.cat([state.point for state in states])
+        steps = torch.cat([state.arrival for state in states])
         squares = manifold.inner(points.detach(), steps) / manifold.mixing_scale**2
         return (squares / (_LONGEST_STEP**2 * manifold.dim)).clamp_min(1).log().mean()
 
