@@ -1,6 +1,7 @@
 """Several models side by side."""
 
 import math
+import textwrap
 
 import numpy as np
 import pandas as pd
@@ -13,12 +14,12 @@ from rnsde_lightning.plots.curves import TITLES
 from rnsde_lightning.plots.density import colour_scale, estimate_density, panels
 from rnsde_lightning.plots.figures import choose_view
 
-_SAMPLES, _COLUMNS = 30_000, 3
+_SAMPLES, _COLUMNS, _LABEL_WIDTH = 30_000, 3, 50
 
 
 def race_figure(histories: dict[str, dict[str, list[pd.DataFrame]]]) -> Figure:
     """Validation scores against wall-clock time: a panel for each data set, a line for each run."""
-    figure = Figure((4.5 * len(histories), 3.6), layout="constrained")
+    figure = Figure((4.5 * len(histories), 5), layout="constrained")
     grid = figure.subplots(1, len(histories), squeeze=False)
     for axes, (data, models) in zip(grid.flat, histories.items(), strict=True):
         keys = []
@@ -30,7 +31,7 @@ def race_figure(histories: dict[str, dict[str, list[pd.DataFrame]]]) -> Figure:
                 axes.plot(curve["seconds"], curve[name], ".-", color=f"C{index}", linewidth=1)
                 axes.set_ylabel(TITLES[name])
         axes.set(title=_literal(data), xlabel="seconds", xlim=(0, None))
-        axes.legend(handles=keys, fontsize=7, frameon=False)
+        axes.legend(handles=keys, fontsize=7, loc="upper center", bbox_to_anchor=(0.5, -0.2))
     return figure
 
 
@@ -53,4 +54,4 @@ def densities_figure(data: str, models: dict[str, DensityModel], is_earth: bool)
 
 
 def _literal(text: str) -> str:
-    return text.replace("$", r"\$")
+    return textwrap.fill(text, _LABEL_WIDTH).replace("$", r"\$")
