@@ -50,10 +50,6 @@ class ObservedDataModule(SplitDataModule[SplitType]):
         """A checksum of the rows, where the settings and the seed do not determine them."""
         return None
 
-    def reference_scores(self) -> dict[str, float]:
-        """What the law that made the data would score, where it is known."""
-        return {}
-
     @property
     def dropped(self) -> dict[str, int]:
         """How many rows were left out, by reason."""

@@ -1,6 +1,7 @@
 """What every source of points shares: the split and the description."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,6 @@ from torch import Tensor
 
 from datamodules.base import ObservedDataModule, describe_rows
 from rnsde_lightning.errors import require_choice
-from rnsde_lightning.evaluation.evaluator import true_nll
 from rnsde_lightning.manifolds import Manifold
 from rnsde_lightning.populations import Split, equal_point_groups, split_points
 
@@ -37,9 +37,10 @@ class PointsDataModule(ObservedDataModule[Split]):
     def make_split(self) -> Split:
         found = self.observations
         groups = self.groups() if self.is_grouped else np.arange(len(found.points))
-        return split_points(
+        split = split_points(
             found.points, groups, self.seed, 0.1, found.times, found.dated, self.held_out
         )
+        return split._replace(train=replace(split.train, log_prob=self.true_log_prob))
 
     def groups(self) -> np.ndarray:
         """Labels for the rows that must share a side."""
@@ -65,11 +66,6 @@ class PointsDataModule(ObservedDataModule[Split]):
     def sizes(self) -> str:
         train, val, test, _ = map(len, self.split)
         return f"{train:,} training, {val:,} validation and {test:,} test points."
-
-    def reference_scores(self) -> dict[str, float]:
-        if self.true_log_prob is None:
-            return {}
-        return {"test/nll_true": true_nll(self.true_log_prob, self.split)}
 
     def describe(self) -> dict[str, Any]:
         found = self.observations

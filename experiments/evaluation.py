@@ -30,7 +30,7 @@ def score_checkpoint(config: DictConfig, path: Path) -> dict[str, float]:
         raise InputError(f"This model did not learn from {kind.subject}. Choose other data.")  # type: ignore[attr-defined]
     data = instantiate("data", settings["data"], manifold=model.manifold, seed=settings["seed"])
     task = build_task(settings, model)
-    metrics = task.score(data.split) | data.reference_scores()
+    metrics = task.score(data.split)
     record_inputs(folder, settings, data)
     record_scores(folder, metrics, task.tables)
     if settings["figures"]:

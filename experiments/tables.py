@@ -10,6 +10,8 @@ from rich.text import Text
 _NOTES = {
     "w2_floor": "training points in place of samples",
     "nll_true": "of the law that made the data",
+    "reverse_kl": "from the model to that law",
+    "ess": "effective share of its samples",
     "mge": "rad², over the samples",
     "mge_of_mean": "rad², of their mean",
     "coverage90": "0.9 is right",

@@ -10,7 +10,11 @@ _MODULES = {
     "solvers": ["ChartEuler", "FrameBundle", "GeodesicWalk", "fokker_planck", "simulate"],
     "transport": ["sinkhorn", "sinkhorn_divergence", "transport_map"],
     "models": [
+        "EMSRE",
         "KDE",
+        "MCNF",
+        "RCPM",
+        "FlowMatching",
         "ODERNN",
         "RNSDE",
         "Analogues",

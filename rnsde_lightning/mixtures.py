@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from itertools import product
+from typing import Any
 
 import torch
 from scipy.spatial import KDTree
@@ -21,6 +22,16 @@ _MOST_PAIRS = 4 * 10**7
 def spread_of(embedded: Tensor) -> float:
     """Root mean square distance of [n, k] points from their mean."""
     return max(math.sqrt(embedded.double().var(0, correction=0).sum()), SMALLEST_SCALE)
+
+
+def extent_of(embedded: Tensor) -> dict[str, Any]:
+    return {"centre": embedded.double().mean(0).tolist(), "spread": spread_of(embedded)}
+
+
+def typical_gap(embedded: Tensor) -> float:
+    """The lower quartile of the distance from a point to the next."""
+    nearest = neighbour_distances(embedded, [1], subsample(embedded, 2000, seeded(0)))
+    return max(float(nearest.quantile(0.25)), SMALLEST_SCALE)
 
 
 def neighbour_distances(embedded: Tensor, ranks: Sequence[int], queries: Tensor) -> Tensor:

@@ -1,6 +1,6 @@
 """Points observed at one or more times, and splits of them that do not leak."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
@@ -10,6 +10,7 @@ from torch import Generator, Tensor
 
 from rnsde_lightning.errors import InputError
 from rnsde_lightning.manifolds import Manifold
+from rnsde_lightning.tensors import seeded
 
 FEWEST_GROUPS = 10
 MOST_SNAPSHOTS = 200
@@ -30,6 +31,13 @@ class Populations:
     points: tuple[Tensor, ...]
     #: Whether the times are dates, as seconds since 1970.
     dated: bool = False
+    #: The log density that the points were drawn from, where it is known.
+    log_prob: Callable[[Tensor], Tensor] | None = None
+
+    def has_positive_law(self, manifold: Manifold) -> bool:
+        """Whether that density is known and nowhere zero, so that KL to it is finite."""
+        probes = manifold.uniform(1000, seeded(0), torch.float64)
+        return self.log_prob is not None and bool(self.log_prob(probes).isfinite().all())
 
     def __len__(self) -> int:
         return sum(map(len, self.points))

@@ -1,5 +1,7 @@
 """From callers' arrays and seeds to tensors and random numbers."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -33,6 +35,13 @@ def as_tensors(*arrays: Array) -> list[Tensor]:
     tensors = [as_tensor(array) for array in arrays]
     dtype = max((tensor.dtype for tensor in tensors), key=lambda dtype: dtype.itemsize)
     return [tensor.to(device, dtype) for tensor in tensors]
+
+
+@contextmanager
+def differentiating(x: Tensor) -> Iterator[Tensor]:
+    """Gives x in a form that derivatives can be taken by, in `no_grad` and inference mode too."""
+    with torch.inference_mode(False), torch.enable_grad():
+        yield x if x.requires_grad else x.clone().requires_grad_()
 
 
 def seeded(*keys: int | None, device: torch.device | str = "cpu") -> Generator:

@@ -19,6 +19,7 @@ from rnsde_lightning.tensors import seeded, subsample
 
 _SEED = 20_221_128
 _NLL_POINTS = 4000
+_KL_POINTS = 8192
 _MASS_DRAWS = 16_384
 _W2_POINTS = 1000
 _W2_DRAWS = 16
@@ -39,6 +40,7 @@ def evaluate(model: DensityModel, split: Split) -> dict[str, float]:
     )
     scores["mass_error"] /= math.sqrt(len(test.times))
     scores["nll_is_bound"] = int(not model.is_exact)
+    scores |= _score_against_law(model, train, test.points[0])
     if held_out.times:
         pairs = zip(held_out.times, held_out.points, strict=True)
         scores |= _average([_score_held_out(model, time, cloud, train) for time, cloud in pairs])
@@ -48,11 +50,6 @@ def evaluate(model: DensityModel, split: Split) -> dict[str, float]:
 def validation_nll(model: DensityModel, val: Populations) -> Tensor:
     """A quick, loose figure for each point of the last snapshot. Points and noise never vary."""
     return -model.log_prob(subsample(val.points[-1], 1000, seeded(_SEED)), paths=4, seed=_SEED)
-
-
-def true_nll(log_prob: Callable[[Tensor], Tensor], split: Split) -> float:
-    """The entropy of a known law, estimated on the very points that a model is scored on."""
-    return -float(log_prob(_scored(split.test.points[0], 1).double()).mean())
 
 
 def sampler_w2(
@@ -89,6 +86,20 @@ def _score_snapshot(
         model.manifold, partial(model.sample, seed=_SEED, time=time), train, test
     )
     return {"nll": nll, "mass": mass, "mass_error": mass_error, "w2": w2, "w2_floor": floor}
+
+
+def _score_against_law(model: DensityModel, train: Populations, test: Tensor) -> dict[str, float]:
+    """Its NLL on the same points, and for exact models KL(model ‖ law) and the effective share."""
+    if train.log_prob is None:
+        return {}
+    scores = {"nll_true": -float(train.log_prob(_scored(test, 1).double()).mean())}
+    if model.is_exact and train.has_positive_law(model.manifold):
+        x = model.sample(_KL_POINTS, _SEED).double()
+        log_ratio = train.log_prob(x) - model.log_prob(x)
+        weights = log_ratio.softmax(0)
+        scores["reverse_kl"] = -float(log_ratio.mean())
+        scores["ess"] = 1 / float(len(x) * weights.square().sum())
+    return scores
 
 
 def _score_held_out(

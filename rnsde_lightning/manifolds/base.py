@@ -10,7 +10,7 @@ import torch
 from torch import Generator, Tensor
 
 from rnsde_lightning.errors import InputError
-from rnsde_lightning.tensors import Array, as_tensor
+from rnsde_lightning.tensors import Array, as_tensor, seeded
 
 if TYPE_CHECKING:
     from rnsde_lightning.manifolds.atlas import Atlas
@@ -40,7 +40,7 @@ class Manifold(geoopt.Manifold):
     coordinate_names: tuple[str, ...]
     #: Their unit: "degrees" of latitude and longitude, "radians", or None for a unit vector.
     coordinate_unit: str | None = "radians"
-    #: Whether it offers `logmap`.
+    #: Whether it offers `logmap` and `chart_velocity`.
     has_logmap = False
     #: What route errors are multiplied by: the Earth's radius on its sphere, and otherwise 1.
     radius_km = 1.0
@@ -59,6 +59,23 @@ class Manifold(geoopt.Manifold):
     def atlas(self) -> Atlas | None:
         """Local coordinates, where the manifold has them."""
         return None
+
+    @property
+    def domain(self) -> Manifold:
+        """The same points under the simplest metric that they carry."""
+        return self
+
+    @property
+    def embedding_dim(self) -> int:
+        return self.embed(self.uniform(1, seeded(0))).shape[-1]
+
+    def log_stretch(self, x: Tensor) -> Tensor:
+        """The log of the volume per unit of the `domain`'s volume, [...]."""
+        return torch.zeros_like(x[..., 0])
+
+    def chart_velocity(self, x: Tensor, v: Tensor, velocity: Tensor) -> Tensor:
+        """How fast v must change for exp_x(v) to move with this velocity."""
+        raise NotImplementedError
 
     @abstractmethod
     def from_coordinates(self, coordinates: Array) -> Tensor:

@@ -84,6 +84,9 @@ class FlatTorus(Manifold):
         x, y = as_tensors(x, y)
         return wrap(y - x)
 
+    def chart_velocity(self, x: Tensor, v: Tensor, velocity: Tensor) -> Tensor:
+        return velocity
+
     def dist(self, x: Array, y: Array, *, keepdim: bool = False) -> Tensor:
         return vector_norm(self.logmap(x, y), dim=-1, keepdim=keepdim)
 

@@ -128,6 +128,15 @@ class Sphere(Manifold, geoopt.Sphere):
         is_antipode = is_far & (sin < 2 * math.sqrt(_TINY))
         return angle * torch.where(is_antipode, self.frame(x)[..., 0, :], across / sin)
 
+    def chart_velocity(self, x: Tensor, v: Tensor, velocity: Tensor) -> Tensor:
+        angle = _length(v)
+        heading, sin = v / angle, angle.sin()
+        onward = heading * angle.cos() - x * sin
+        speed = _dot(onward, velocity)
+        # The chart ends at the antipode, where the stretch across the geodesic is infinite.
+        stretch = (angle / sin.abs()).clamp_max(10)
+        return speed * heading + stretch * (velocity - speed * onward)
+
     def dist(self, x: Array, y: Array, *, keepdim: bool = False) -> Tensor:
         x, y = as_tensors(x, y)
         apart = vector_norm(x - y, dim=-1, keepdim=keepdim)

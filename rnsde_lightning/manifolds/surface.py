@@ -35,12 +35,12 @@ class Surface(Manifold):
 
     def __init__(self, domain: Manifold) -> None:
         super().__init__()
-        self.domain = domain
+        self._domain = domain
         self.point_dim = domain.point_dim
 
-    @abstractmethod
-    def log_stretch(self, x: Tensor) -> Tensor:
-        """The log of the area per unit of the domain's area."""
+    @property
+    def domain(self) -> Manifold:
+        return self._domain
 
     @abstractmethod
     def _integrate(self, x: Tensor, v: Tensor, durations: Tensor) -> tuple[Tensor, Tensor]:

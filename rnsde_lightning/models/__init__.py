@@ -8,10 +8,14 @@ from rnsde_lightning.checkpoint import read_checkpoint
 from rnsde_lightning.errors import InputError
 from rnsde_lightning.models.base import Model, Progress
 from rnsde_lightning.models.baselines.analogues import Analogues
+from rnsde_lightning.models.baselines.emsre import EMSRE
+from rnsde_lightning.models.baselines.flow_matching import FlowMatching
 from rnsde_lightning.models.baselines.geodesic import Geodesic
 from rnsde_lightning.models.baselines.kde import KDE
 from rnsde_lightning.models.baselines.latent_ode import LatentODE
+from rnsde_lightning.models.baselines.mcnf import MCNF
 from rnsde_lightning.models.baselines.ode_rnn import ODERNN
+from rnsde_lightning.models.baselines.rcpm import RCPM
 from rnsde_lightning.models.density import DensityModel
 from rnsde_lightning.models.rnsde import RNSDE
 from rnsde_lightning.models.rnsde.routes import RouteRNSDE
@@ -19,11 +23,15 @@ from rnsde_lightning.models.route import RouteModel
 from rnsde_lightning.tensors import default_device
 
 __all__ = [
+    "EMSRE",
     "KDE",
+    "MCNF",
     "ODERNN",
+    "RCPM",
     "RNSDE",
     "Analogues",
     "DensityModel",
+    "FlowMatching",
     "Geodesic",
     "LatentODE",
     "Model",
@@ -33,9 +41,9 @@ __all__ = [
     "load",
 ]
 
-_MODELS: dict[str, type[Model]] = {
-    model.name: model for model in (RNSDE, KDE, RouteRNSDE, Analogues, Geodesic, LatentODE, ODERNN)
-}
+_OF_POINTS = RNSDE, KDE, MCNF, RCPM, EMSRE, FlowMatching
+_OF_ROUTES = RouteRNSDE, Analogues, Geodesic, LatentODE, ODERNN
+_MODELS: dict[str, type[Model]] = {model.name: model for model in (*_OF_POINTS, *_OF_ROUTES)}
 
 
 def load(path: str | Path, device: torch.device | str | None = None) -> Model:

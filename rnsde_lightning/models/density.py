@@ -10,6 +10,7 @@ from torch import Generator, Tensor
 
 from rnsde_lightning.errors import InputError, NumericalError, require_count
 from rnsde_lightning.models.base import Model
+from rnsde_lightning.populations import Populations
 from rnsde_lightning.solvers.fokker_planck import DEFAULT_CELLS, GridDensity
 from rnsde_lightning.tensors import Array, seeded
 
@@ -77,6 +78,14 @@ class DensityModel(Model):
             span = " to ".join(self.show_time(end) for end in (first, last))
             raise InputError(f"time={time} is outside the span of the training data, {span}.")
         return moment
+
+    def only_cloud(self, populations: Populations) -> Tensor:
+        """For models that know no time."""
+        if len(populations.times) > 1:
+            raise InputError(
+                f"model={self.name} fits one population, not snapshots. Use model=rnsde."
+            )
+        return populations.points[0]
 
     def show_time(self, moment: float) -> str:
         if self.layout["dated"]:

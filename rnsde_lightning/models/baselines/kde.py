@@ -5,7 +5,6 @@ from typing import Any
 import torch
 from torch import Generator, Tensor
 
-from rnsde_lightning.errors import InputError
 from rnsde_lightning.manifolds import Manifold
 from rnsde_lightning.mixtures import KernelMixture, bandwidth_ladder
 from rnsde_lightning.models.density import DensityModel
@@ -33,9 +32,7 @@ class KDE(DensityModel):
         return {"min_scale": self.min_scale}
 
     def prepare(self, train: Populations, val: Populations, generator: Generator) -> None:
-        if len(train.times) > 1:
-            raise InputError("model=kde fits one population, not snapshots. Use model=rnsde.")
-        (points,) = train.points
+        points = self.only_cloud(train)
         bandwidths = bandwidth_ladder(self.manifold.kernel.to_spheres(points), self.min_scale)
         self.build({"times": [0.0], "dated": False, "count": len(points), "bandwidths": bandwidths})
         self.mixture.centres.copy_(points)

@@ -12,7 +12,7 @@ from torch import Generator, Tensor, nn
 from torch.optim import Optimizer
 
 from rnsde_lightning.manifolds import Manifold
-from rnsde_lightning.mixtures import spread_of
+from rnsde_lightning.mixtures import extent_of, spread_of
 from rnsde_lightning.models.base import Progress
 from rnsde_lightning.models.density import DensityModel
 from rnsde_lightning.models.rnsde.base import SDEModel
@@ -93,8 +93,8 @@ class RNSDE(SDEModel[RNSDESettings], DensityModel):
             {
                 "times": list(train.times),
                 "dated": train.dated,
-                "first": _extent(embedded[0]),
-                "all": _extent(torch.cat(embedded)),
+                "first": extent_of(embedded[0]),
+                "all": extent_of(torch.cat(embedded)),
                 **choose_scales(self.manifold, embedded[0], smoothing, self.options, self.sinkhorn),
             }
         )
@@ -174,7 +174,3 @@ class RNSDE(SDEModel[RNSDESettings], DensityModel):
         options = {size: getattr(self.options, size) for size in sizes}
         make = partial(DriftNetwork, self.manifold, **scales, **options)
         return make() if self.options.drift == "shared" else IntervalNetworks(make, _INTERVALS)
-
-
-def _extent(embedded: Tensor) -> dict[str, Any]:
-    return {"centre": embedded.double().mean(0).tolist(), "spread": spread_of(embedded)}

@@ -6,11 +6,10 @@ from typing import Any
 from torch import Tensor
 
 from rnsde_lightning.manifolds import Manifold
-from rnsde_lightning.mixtures import neighbour_distances, spread_of
+from rnsde_lightning.mixtures import spread_of, typical_gap
 from rnsde_lightning.models.rnsde.settings import RNSDESettings, SinkhornSettings
 from rnsde_lightning.models.rnsde.smoothing import Smoothing
 from rnsde_lightning.nets.grid import grid_sizes
-from rnsde_lightning.tensors import seeded, subsample
 
 _STEPS_PER_FOLD = 4.4
 _FEWEST_STEPS, _MOST_STEPS = 32, 128
@@ -31,8 +30,7 @@ def choose_scales(
     # only serve to memorise.
     excess = max(1.0, manifold.dim / 2)
     narrowest = smoothing.quantile(0.05) / excess
-    nearest = neighbour_distances(embedded, [1], subsample(embedded, 2000, seeded(0)))
-    finest = max(float(nearest.quantile(0.25)) * excess**1.8, narrowest)
+    finest = max(typical_gap(embedded) * excess**1.8, narrowest)
     if options.warm_start == 0:
         # Transport alone cannot see detail much finer than √ε.
         finest = narrowest = max(narrowest, math.sqrt(sinkhorn.epsilon) * spread / 2)

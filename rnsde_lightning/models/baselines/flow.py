@@ -1,0 +1,77 @@
+"""What the normalising flows share."""
+
+import math
+from abc import abstractmethod
+from collections.abc import Iterable
+from typing import Any, ClassVar
+
+import torch
+from torch import Generator, Tensor
+from torch.optim import Optimizer
+
+from rnsde_lightning.errors import InputError, require_count
+from rnsde_lightning.manifolds import Manifold
+from rnsde_lightning.models.density import DensityModel
+from rnsde_lightning.populations import Populations
+
+_ROWS_AT_ONCE = 1024
+
+
+class Flow(DensityModel):
+    """A bijection that carries the uniform law to the data.
+
+    It needs geodesics in closed form, so it acts on `manifold.domain`: for the ring torus, on the
+    angles with their flat metric. Its density is then converted to the manifold's own volume.
+
+    Args:
+        sizes: Whole numbers of the subclass, which go into `settings`.
+    """
+
+    is_exact = True
+    learning_rate: ClassVar[float]
+
+    def __init__(self, manifold: Manifold, **sizes: int) -> None:
+        super().__init__(manifold)
+        require_count(**{f"model.{name}": size for name, size in sizes.items()})
+        if not manifold.domain.has_logmap:
+            raise InputError(
+                f"model={self.name} needs geodesics in closed form, which {manifold!r} lacks. "
+                "Use model=rnsde."
+            )
+        self.sizes = sizes
+
+    @property
+    def domain(self) -> Manifold:
+        return self.manifold.domain
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return dict(self.sizes)
+
+    def default_optimizer(self, parameters: Iterable[Tensor]) -> Optimizer:
+        return torch.optim.Adam(parameters, lr=self.learning_rate, fused=True)
+
+    def prepare(self, train: Populations, val: Populations, generator: Generator) -> None:
+        self.build({"times": [0.0], "dated": False, **self._measure(self.only_cloud(train))})
+        self.to(self.device)
+
+    def _measure(self, points: Tensor) -> dict[str, Any]:
+        """What `build` must know of the training points."""
+        return {}
+
+    @abstractmethod
+    def _from_uniform(self, z: Tensor) -> Tensor: ...
+
+    @abstractmethod
+    def _log_volume_change(self, x: Tensor) -> Tensor:
+        """log |det| [n] of the map from the data to the uniform law."""
+
+    def _log_density(self, x: Tensor, log_volume_change: Tensor) -> Tensor:
+        return log_volume_change - math.log(self.domain.volume) - self.manifold.log_stretch(x)
+
+    def _sample(self, count: int, moment: float, generator: Generator) -> Tensor:
+        return self._from_uniform(self.domain.uniform(count, generator, torch.float32))
+
+    def _log_prob(self, x: Tensor, moment: float, paths: int, generator: Generator) -> Tensor:
+        changes = [self._log_volume_change(block) for block in x.split(_ROWS_AT_ONCE)]
+        return self._log_density(x, torch.cat(changes))

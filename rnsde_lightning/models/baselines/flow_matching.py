@@ -1,0 +1,88 @@
+"""Riemannian flow matching."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Generator, Tensor, nn
+
+from rnsde_lightning.errors import require_choice
+from rnsde_lightning.manifolds import Manifold
+from rnsde_lightning.mixtures import extent_of, typical_gap
+from rnsde_lightning.models.base import Progress
+from rnsde_lightning.models.baselines.ode import ODEFlow
+from rnsde_lightning.nets import DriftNetwork
+from rnsde_lightning.nets.field import PlainField
+from rnsde_lightning.nets.grid import grid_sizes
+from rnsde_lightning.populations import Batch
+from rnsde_lightning.tensors import uniform
+
+
+class FlowMatching(ODEFlow):
+    """Regression on the velocity of geodesics from uniform points to data (Chen and Lipman, 2024).
+
+    Args:
+        network: `plain` is the published kind, an MLP with swish units. `rnsde` is the SDE's drift
+            network, which tells the gain of the network from that of the method.
+    """
+
+    name = "flow_matching"
+    learning_rate = 6e-3
+    default_steps = 20_000
+
+    def __init__(
+        self,
+        manifold: Manifold,
+        network: str = "plain",
+        width: int = 96,
+        depth: int = 7,
+        batch_size: int = 512,
+    ) -> None:
+        super().__init__(manifold, width=width, depth=depth, batch_size=batch_size)
+        require_choice("model.network", network, ("plain", "rnsde"))
+        self.network = network
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {"network": self.network, **super().settings}
+
+    def _measure(self, points: Tensor) -> dict[str, Any]:
+        embedded = self.domain.embed(points)
+        scales = extent_of(embedded) | {"finest": typical_gap(embedded)}
+        has_grids = self.domain.dim <= 2
+        grids = grid_sizes(len(points), scales["spread"], scales["finest"]) if has_grids else None
+        return {"scales": scales | {"grids": grids}}
+
+    def build(self, layout: dict[str, Any]) -> None:
+        self.layout = layout
+        width, depth = self.sizes["width"], self.sizes["depth"]
+        self.field: PlainField | DriftNetwork
+        if self.network == "plain":
+            self.field = PlainField(self.domain, width, depth, nn.SiLU)
+        else:
+            sizes = {"width": width, "depth": depth, "features": width, "mixed_precision": False}
+            self.field = DriftNetwork(self.domain, **layout["scales"], **sizes)
+
+    def grid(self, steps: int) -> list[float]:
+        # Paths turn sharply as they reach the data.
+        return [1 - (1 - share) ** 3 for share in super().grid(steps)]
+
+    def velocity(self, x: Tensor, time: Tensor) -> Tensor:
+        if self.network == "plain":
+            return self.field(x, time)
+        # That network reads time as the log of the blur that remains.
+        widest = self.domain.mixing_scale / 2
+        finest = min(self.layout["scales"]["finest"], widest / 10)
+        blur = torch.lerp(torch.full_like(time, widest), time.new_tensor(finest), time)
+        return self.field(x, (widest / blur).log() / math.log(widest / finest), blur)
+
+    def loss(self, batch: Batch, progress: Progress, generator: Generator) -> dict[str, Tensor]:
+        data = batch.points[0, : self.sizes["batch_size"]]
+        away = self.domain.logmap(data, self.domain.uniform(len(data), generator, data.dtype))
+        left = 1 - uniform((len(data), 1), data, generator)
+        x, arrival = self.domain.flow(data, away * left)
+        # Regression bears rounding well, and the solver does not.
+        self.field.mixed_precision = True
+        error = self.velocity(x, 1 - left) + arrival / left
+        self.field.mixed_precision = False
+        return {"loss": self.domain.inner(x, error).mean()}

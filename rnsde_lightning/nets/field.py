@@ -1,0 +1,34 @@
+"""The network of the published flows."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+
+from rnsde_lightning.manifolds import Manifold
+from rnsde_lightning.nets.precision import autocast
+
+
+class PlainField(nn.Module):
+    """An MLP of the embedded point and the time, with `depth` hidden layers, made tangent."""
+
+    #: Whether the hidden layers run in bfloat16, on hardware that has it.
+    mixed_precision = False
+
+    def __init__(
+        self, manifold: Manifold, width: int, depth: int, activation: Callable[[], nn.Module]
+    ) -> None:
+        super().__init__()
+        self.manifold = manifold
+        self.first = nn.Linear(manifold.embedding_dim + 1, width)
+        sizes = [width] * (depth - 1) + [manifold.noise_dim]
+        self.rest = nn.Sequential(
+            *(layer for size in sizes for layer in (activation(), nn.Linear(width, size)))
+        )
+
+    def forward(self, x: Tensor, time: Tensor) -> Tensor:
+        """Points [n, point_dim] and times [1 or n, 1] to tangent vectors."""
+        hidden = self.first(torch.cat([self.manifold.embed(x), time.expand(len(x), 1)], -1))
+        with autocast(x.device, self.mixed_precision):
+            raw = self.rest(hidden)
+        return self.manifold.tangent(x, raw.to(x.dtype))
