@@ -1,18 +1,23 @@
 """A run's folder."""
 
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 import yaml
+from filelock import FileLock, Timeout
 
 from rnsde_lightning.errors import InputError
 from rnsde_lightning.files import replacing
 
 CONFIG, DATA, METRICS, ERROR = "config.yaml", "data.json", "metrics.json", "error.txt"
 CHECKPOINT, TRAINING_STATE, HISTORY = "model.ckpt", "training.state", "history.csv"
+FREE_SETTINGS = "trainer", "logger", "figures", "resume", "names"
+_WRITTEN = CONFIG, DATA, HISTORY, "split.json", "by_lead.csv", "figures"
 
 
 @dataclass(frozen=True)
@@ -41,11 +46,28 @@ class Folder:
         except (OSError, ValueError, yaml.YAMLError) as error:
             raise InputError(f"Cannot read {self.path / name}: {error}") from error
 
+    @contextmanager
+    def claimed(self) -> Iterator[None]:
+        """Keeps other runs out. The claim ends with the process, however that ends."""
+        try:
+            held = FileLock(self.path / ".lock").acquire(blocking=False)
+        except Timeout:
+            raise InputError(f"A run in {self.path} is still going.") from None
+        with held:
+            yield
+
     def require_unused(self) -> None:
+        """Only the remains of a run that failed before it trained may be replaced."""
         if METRICS in self or CHECKPOINT in self:
             remedy = "" if METRICS in self else f", or continue it with resume={self.path}"
             raise InputError(
                 f"{self.path} already holds a run. Choose another hydra.run.dir{remedy}."
+            )
+        saved = self.read(CONFIG) if CONFIG in self else None
+        is_ours = isinstance(saved, dict) and {"task", "data", "seed"} <= saved.keys()
+        if taken := [name for name in _WRITTEN if name in self and not is_ours]:
+            raise InputError(
+                f"A run would overwrite {self.path / taken[0]}. Choose another hydra.run.dir."
             )
 
 
@@ -60,5 +82,4 @@ def flatten(settings: dict[str, Any], prefix: str = "") -> dict[str, Any]:
 
 def outcome_settings(settings: dict[str, Any]) -> dict[str, Any]:
     """Those that decide what a run finds, and not where it runs or what it shows. Flattened."""
-    aside = ("trainer", "logger", "figures", "resume", "names")
-    return flatten({key: value for key, value in settings.items() if key not in aside})
+    return flatten({key: value for key, value in settings.items() if key not in FREE_SETTINGS})

@@ -2,8 +2,11 @@
 
 import sys
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
+from omegaconf import DictConfig
+from pytorch_lightning import Trainer
 
 from datamodules.base import ObservedDataModule
 from experiments.build import (
@@ -13,63 +16,83 @@ from experiments.build import (
     build_model,
     build_optimizer,
     build_task,
+    resolve,
 )
 from experiments.folder import (
     CHECKPOINT,
     CONFIG,
     DATA,
     ERROR,
+    FREE_SETTINGS,
     HISTORY,
     METRICS,
     TRAINING_STATE,
     Folder,
-    outcome_settings,
 )
 from experiments.tables import show_metrics
 from experiments.tracking import log_results, tracking
 from rnsde_lightning.errors import InputError
-from rnsde_lightning.tasks import make_trainer, train
-from rnsde_lightning.tasks.resuming import Resumable
-from rnsde_lightning.tasks.training import quiet_lightning
+from rnsde_lightning.tasks import Task, make_trainer, test, train
 
 
-def run_job(settings: Settings, path: Path) -> dict[str, float]:
-    """Every setting and the data are checked before anything is written or trained."""
+def settings_of(config: DictConfig, hydra: Any) -> Settings:
+    """The resolved config, and under `names` how it was asked for."""
+    names = {group: hydra.runtime.choices[group] for group in ("data", "model")}
+    return resolve(config) | {"names": names | {"overrides": list(hydra.overrides.task)}}
+
+
+def run_job(settings: Settings, path: Path, is_alone: bool = True) -> dict[str, float]:
+    """Every setting and the data are checked before anything is written or trained.
+
+    Args:
+        is_alone: Whether the command makes this run only, so that DDP may repeat the command.
+    """
     folder = Folder(path)
-    is_resumed = settings["resume"] is not None and CONFIG in folder
-    if is_resumed:
-        _require_same_settings(folder, settings)
-        if METRICS in folder:
-            print(f"{path} has finished already.", file=sys.stderr)
-            return folder.read(METRICS)
-    else:
-        folder.require_unused()
-    data = build_data(settings)
-    task = build_task(
-        settings,
-        build_model(settings, data.manifold),
-        budget=build_budget(settings),
-        optimizer=build_optimizer(settings),
-        checkpoint=path / CHECKPOINT,
-    )
-    if is_resumed and DATA in folder and folder.read(DATA)["sha256"] != data.digest:
-        raise InputError(f"The data has changed since {path} began. Start a new run.")
-    if not is_resumed:
-        (path / TRAINING_STATE).unlink(missing_ok=True)
     trainer = make_trainer(default_root_dir=path, **settings["trainer"])
-    trainer.callbacks.append(Resumable(path / TRAINING_STATE))  # type: ignore[attr-defined]
-    record_inputs(folder, settings, data)
-    (path / ERROR).unlink(missing_ok=True)
+    if trainer.world_size > 1 and not is_alone:
+        raise InputError(
+            "A sweep's job uses one device. Set trainer.devices=1, and spread the jobs over the "
+            "devices with hydra/launcher=joblib."
+        )
+    if not trainer.is_global_zero:
+        train(*_build(settings, path), trainer, path / TRAINING_STATE)
+        return {}
+    with folder.claimed():
+        is_resumed = settings["resume"] is not None and CONFIG in folder
+        if not is_resumed:
+            folder.require_unused()
+        else:
+            settings = _as_begun(folder, settings)
+            if METRICS in folder:
+                print(f"{path} has finished already.", file=sys.stderr)
+                return folder.read(METRICS)
+        task, data = _build(settings, path)
+        if is_resumed and DATA in folder and folder.read(DATA)["sha256"] != data.digest:
+            raise InputError(f"The data has changed since {path} began. Start a new run.")
+        for stale in [ERROR] + [TRAINING_STATE] * (not is_resumed):
+            (path / stale).unlink(missing_ok=True)
+        record_inputs(folder, settings, data)
+        return _train_and_score(settings, folder, task, data, trainer)
 
+
+def _build(settings: Settings, path: Path) -> tuple[Task, ObservedDataModule]:
+    data = build_data(settings)
+    options = {"budget": build_budget(settings), "optimizer": build_optimizer(settings)}
+    model = build_model(settings, data.manifold)
+    return build_task(settings, model, checkpoint=path / CHECKPOINT, **options), data
+
+
+def _train_and_score(
+    settings: Settings, folder: Folder, task: Task, data: ObservedDataModule, trainer: Trainer
+) -> dict[str, float]:
+    path = folder.path
     with tracking(settings["logger"], settings, path) as logger:
         trainer.logger = logger
-        metrics = {"train_seconds": train(task, data, trainer), "train_steps": task.step}
+        seconds = train(task, data, trainer, path / TRAINING_STATE)
         if task.history:
             folder.write(HISTORY, pd.DataFrame(task.history))
-        with quiet_lightning():
-            trainer.test(task, datamodule=data, verbose=False)
-        task.model.to(trainer.strategy.root_device)
-        metrics |= task.costs(data.split) | task.scores | data.reference_scores()
+        metrics = {"train_seconds": seconds, "train_steps": task.step}
+        metrics |= task.costs(data.split) | test(task, data)
         record_scores(folder, metrics, task.tables)
         (path / TRAINING_STATE).unlink(missing_ok=True)
         figures = []
@@ -99,10 +122,12 @@ def record_scores(
     folder.write(METRICS, metrics)
 
 
-def _require_same_settings(folder: Folder, settings: Settings) -> None:
-    saved, given = outcome_settings(folder.read(CONFIG)), outcome_settings(settings)
-    if changed := [key for key in saved if saved[key] != given.get(key)]:
+def _as_begun(folder: Folder, settings: Settings) -> Settings:
+    """A resumed run keeps its settings, also where the defaults have changed since."""
+    saved = folder.read(CONFIG)
+    if saved["seed"] != settings["seed"]:
         raise InputError(
-            f"{folder.path} was begun with {changed[0]}={saved[changed[0]]}, and a resumed run "
-            "keeps its settings. Give resume= alone, or start a new run."
+            f"{folder.path} was begun with seed={saved['seed']}, and a resumed run keeps its "
+            "settings. Give resume= alone, or start a new run."
         )
+    return saved | {key: settings[key] for key in FREE_SETTINGS if key in settings}

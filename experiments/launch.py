@@ -5,6 +5,7 @@ import sys
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import wraps
 from pathlib import Path
 
 import hydra
@@ -81,4 +82,10 @@ def launch(
     rest = [argument for argument in arguments if argument not in flags]
     first = next((index for index, item in enumerate(rest) if re.match(r"[^-].*=", item)), 0)
     sys.argv[1:] = [*flags, *rest[:first], *extra_overrides, *rest[first:]]
-    hydra.main(str(CONF), config_name, version_base="1.3")(one_message()(command))()
+
+    @wraps(command)
+    def explained(config: DictConfig) -> None:
+        with one_message():
+            command(config)
+
+    hydra.main(str(CONF), config_name, version_base="1.3")(explained)()

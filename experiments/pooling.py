@@ -1,16 +1,13 @@
 """Finding runs, and which of them differ by their seed alone."""
 
 import json
-import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from hydra.core.override_parser.overrides_parser import OverridesParser
-
 from experiments.folder import CONFIG, DATA, ERROR, METRICS, Folder, outcome_settings
-from experiments.resume import SWEEP_FILE, sweep_overrides
+from experiments.resume import SWEEP_FILE, planned_jobs
 from rnsde_lightning.errors import InputError
 
 
@@ -43,9 +40,7 @@ def find_runs(roots: Sequence[Path]) -> tuple[list[Run], list[str]]:
 
 
 def _planned(sweep: Path) -> Iterator[Path]:
-    overrides = OverridesParser.create().parse_overrides(sweep_overrides(sweep))
-    swept = (list(item.sweep_string_iterator()) for item in overrides if item.is_sweep_override())
-    return (sweep / str(job) for job in range(math.prod(map(len, swept))))
+    return (sweep / str(job) for job in range(planned_jobs(sweep)))
 
 
 def pool(runs: Iterable[Run]) -> dict[str, dict[str, list[Run]]]:

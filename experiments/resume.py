@@ -1,7 +1,9 @@
-"""What `resume=DIR` stands for on the command line."""
+"""What a run or sweep was started with, and so what `resume=DIR` stands for."""
 
+import math
 import re
 from pathlib import Path
+from typing import Any
 
 import yaml
 from hydra.core.override_parser.overrides_parser import OverridesParser
@@ -13,9 +15,18 @@ SWEEP_FILE = "multirun.yaml"
 _FREE = re.compile(r"\+*(resume|trainer|logger|figures|hydra)\b")
 
 
-def sweep_overrides(folder: Path) -> list[str]:
-    """Those that the sweep in this folder was started with."""
-    return yaml.safe_load((folder / SWEEP_FILE).read_text("utf-8"))["hydra"]["overrides"]["task"]
+def planned_jobs(sweep: Path) -> int:
+    """How many jobs the overrides and the named experiment of the sweep in this folder make."""
+    hydra = _hydra_settings(sweep)
+    named = (f"{key}={values}" for key, values in (hydra["sweeper"].get("params") or {}).items())
+    overrides = OverridesParser.create().parse_overrides([*named, *hydra["overrides"]["task"]])
+    latest = {item.get_key_element(): item for item in overrides}.values()
+    swept = (list(item.sweep_string_iterator()) for item in latest if item.is_sweep_override())
+    return math.prod(map(len, swept))
+
+
+def _hydra_settings(sweep: Path) -> dict[str, Any]:
+    return yaml.safe_load((sweep / SWEEP_FILE).read_text("utf-8"))["hydra"]
 
 
 def resumed_arguments(arguments: list[str]) -> list[str]:
@@ -29,7 +40,10 @@ def resumed_arguments(arguments: list[str]) -> list[str]:
     if not is_sweep and not (folder / "config.yaml").is_file():
         raise InputError(f"There is no run or sweep to resume at {folder}.")
     if is_sweep:
-        saved = sweep_overrides(folder)
+        began = _hydra_settings(folder)["overrides"]
+        saved = began["task"] + [
+            item for item in began["hydra"] if "launcher" in item.split("=")[0]
+        ]
     else:
         saved = yaml.safe_load((folder / "config.yaml").read_text("utf-8"))["names"]["overrides"]
     overrides = [item for item in arguments if re.match(r"[^-].*=", item)]
@@ -38,8 +52,8 @@ def resumed_arguments(arguments: list[str]) -> list[str]:
     )
     # A sweep's order numbers its jobs, so its overrides cannot even be rearranged.
     if not set(given) <= set(fixed):
-        began = " ".join(item.lstrip("+") for item in fixed) or "no overrides"
-        raise InputError(f"{folder} was begun with {began}. Give resume= alone, or start anew.")
+        listed = " ".join(item.lstrip("+") for item in fixed) or "no overrides"
+        raise InputError(f"{folder} was begun with {listed}. Give resume= alone, or start anew.")
     free = {item.partition("=")[0]: item for item in saved + overrides if _FREE.match(item)}
     free.pop("++resume")
     flags = [item for item in arguments if item not in (*overrides, "-m", "--multirun")]

@@ -5,7 +5,7 @@ from rnsde_lightning.tasks.budget import Budget
 from rnsde_lightning.tasks.density import DensityTask
 from rnsde_lightning.tasks.fitting import fit, fit_routes
 from rnsde_lightning.tasks.routes import RouteTask
-from rnsde_lightning.tasks.training import make_trainer, train
+from rnsde_lightning.tasks.training import make_trainer, test, train
 
 __all__ = [
     "Budget",
@@ -15,5 +15,6 @@ __all__ = [
     "fit",
     "fit_routes",
     "make_trainer",
+    "test",
     "train",
 ]

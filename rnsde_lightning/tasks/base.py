@@ -156,7 +156,7 @@ class Task(LightningModule, ABC, Generic[ModelType, SplitType]):
     def on_train_batch_end(self, *_: Any) -> None:
         self.step = step = self.step + 1
         self._average.update(step)
-        self.spent = self.budget.spent(step, self.elapsed, self.model.default_steps)
+        self.spent = self._agreed(self.budget.spent(step, self.elapsed, self.model.default_steps))
         self.trainer.should_stop = self.spent >= 1
         last = self._validated
         is_due = self.spent >= last.share + 1 / _VALIDATIONS or step >= 2 * last.step
@@ -182,7 +182,7 @@ class Task(LightningModule, ABC, Generic[ModelType, SplitType]):
     def _validate(self) -> bool:
         """Records and saves the weights as they are. Says whether it went back to better ones."""
         try:
-            losses = self.validation_losses(self._val)
+            losses = self._agreed(self.validation_losses(self._val).cpu())
         except NumericalError as error:
             raise self._diverged() from error
         self._validated = Progress(self.step, self.spent)
@@ -190,6 +190,10 @@ class Task(LightningModule, ABC, Generic[ModelType, SplitType]):
         went_back = self._rollback.review(losses, self.model.validation_slack)
         self._save()
         return went_back
+
+    def _agreed(self, value: Any) -> Any:
+        """The first process's value, so that all the processes of DDP decide alike."""
+        return self.trainer.strategy.broadcast(value)
 
     def _record(self, figures: dict[str, float]) -> None:
         # Straight to the loggers, since each `self.log` would cost a tenth of a training step.

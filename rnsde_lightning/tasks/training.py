@@ -5,16 +5,19 @@ import signal
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import torch
 from pytorch_lightning import Trainer
+from pytorch_lightning.plugins.environments import LightningEnvironment
 from pytorch_lightning.utilities.exceptions import MisconfigurationException, SIGTERMException
 
-from rnsde_lightning.errors import InputError
+from rnsde_lightning.errors import InputError, require_count
 from rnsde_lightning.tasks.base import Task
 from rnsde_lightning.tasks.data import SplitDataModule
 from rnsde_lightning.tasks.progress import BudgetBar
+from rnsde_lightning.tasks.resuming import Resumable
 from rnsde_lightning.tensors import default_device
 
 
@@ -34,14 +37,30 @@ def quiet_lightning() -> Iterator[None]:
             logger.setLevel(level)
 
 
-def make_trainer(accelerator: str = "auto", progress_bar: bool = True, **options: Any) -> Trainer:
-    """A Trainer that leaves the length of training, checkpoints and the bar to the task."""
+def make_trainer(
+    accelerator: str = "auto", progress_bar: bool = True, threads: int | None = None, **options: Any
+) -> Trainer:
+    """A Trainer that leaves the length of training, checkpoints and the bar to the task.
+
+    Args:
+        threads: How many cores the process is to use from now on.
+    """
+    if threads is not None:
+        require_count(**{"trainer.threads": threads})
+        torch.set_num_threads(threads)
     defaults: dict[str, Any] = {
         "devices": 1,
         "logger": False,
         "max_epochs": 1,
         "inference_mode": False,
     }
+    devices = options.get("devices", 1)
+    if (len(devices) if isinstance(devices, list) else devices) == options.get("num_nodes", 1) == 1:
+        # Under Slurm, Lightning would otherwise requeue by itself, and take ranks from the job.
+        defaults["plugins"] = [LightningEnvironment()]
+    else:
+        # The diffusion has no gradient until the Kantorovich phase.
+        defaults["strategy"] = "ddp_find_unused_parameters_true"
     ours: dict[str, Any] = {
         "enable_checkpointing": False,
         "enable_progress_bar": False,
@@ -56,14 +75,19 @@ def make_trainer(accelerator: str = "auto", progress_bar: bool = True, **options
             )
     except (MisconfigurationException, TypeError) as error:
         raise InputError(f"{error} Check the trainer's settings, or use trainer=cpu.") from error
-    if trainer.world_size > 1:
-        raise InputError("A run uses one device. Set trainer.devices=1.")
     return trainer
 
 
-def train(task: Task, data: SplitDataModule, trainer: Trainer) -> float:
-    """Fits the task's model in place and returns the seconds that it took."""
+def train(task: Task, data: SplitDataModule, trainer: Trainer, state: Path | None = None) -> float:
+    """Fits the task's model in place and returns the seconds that it took.
+
+    Args:
+        state: A file to keep the state of training in, and to carry on from if it is there.
+    """
     device = trainer.strategy.root_device
+    task.trainer = trainer
+    if state is not None:
+        trainer.callbacks.append(Resumable(state))  # type: ignore[attr-defined]
     task.prepare(data.split, device)
     if task.model.default_steps:
         try:
@@ -72,6 +96,18 @@ def train(task: Task, data: SplitDataModule, trainer: Trainer) -> float:
         except SIGTERMException:
             # Lightning's own exit status is 0, which a scheduler would take for success.
             raise SystemExit(128 + signal.SIGTERM) from None
+        if trainer.world_size > 1:
+            torch.distributed.destroy_process_group()
     # Lightning hands the model back on the CPU.
     task.model.to(device).eval()
     return task.elapsed
+
+
+def test(task: Task, data: SplitDataModule) -> dict[str, float]:
+    """The model's scores on the test part, from one process on the model's own device."""
+    device = task.model.device
+    devices = [device.index] if device.type == "cuda" else 1
+    with quiet_lightning():
+        make_trainer(device.type, False, devices=devices).test(task, datamodule=data, verbose=False)
+    task.model.to(device)
+    return task.scores
