@@ -130,4 +130,7 @@ def _as_begun(folder: Folder, settings: Settings) -> Settings:
             f"{folder.path} was begun with seed={saved['seed']}, and a resumed run keeps its "
             "settings. Give resume= alone, or start a new run."
         )
+    if saved["model"]["_target_"] == "rnsde_lightning.RNSDE":
+        # Runs of format 1 had no such setting, and matched whole paths.
+        saved["model"].setdefault("restarts", False)
     return saved | {key: settings[key] for key in FREE_SETTINGS if key in settings}

@@ -9,9 +9,10 @@ from torch import Tensor
 from rnsde_lightning.errors import InputError
 from rnsde_lightning.files import replacing
 from rnsde_lightning.manifolds import FlatTorus, Manifold, ParametricSurface, RingTorus, Sphere
+from rnsde_lightning.migration import upgraded
 
 FORMAT = "rnsde-lightning"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 _MANIFOLDS = {kind.name: kind for kind in (Sphere, FlatTorus, RingTorus, ParametricSurface)}
 
@@ -56,7 +57,9 @@ def read_checkpoint(path: str | Path) -> Checkpoint:
                 f"{FORMAT_VERSION}. Upgrade rnsde-lightning."
             )
         manifold = _MANIFOLDS[contents["manifold"]["name"]](**contents["manifold"]["settings"])
-        return Checkpoint(manifold, **contents["model"], state=contents["state_dict"])
+        return Checkpoint(
+            manifold, **upgraded(version, contents["model"]), state=contents["state_dict"]
+        )
     except (KeyError, TypeError) as error:
         raise foreign from error
 

@@ -1,4 +1,2 @@
-# @package _global_
 defaults:
-  - by_task@model: ${task}_rnsde_paper
-  - override /optimizer: adam
+  - by_task@_here_: ${task}_rnsde_paper

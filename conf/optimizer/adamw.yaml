@@ -1,5 +1,5 @@
 _target_: torch.optim.AdamW
-lr: 3.0e-3
+lr: 6.0e-3
 betas: [0.9, 0.99]
 weight_decay: 0.1
 fused: true

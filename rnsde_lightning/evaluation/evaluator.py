@@ -19,6 +19,8 @@ from rnsde_lightning.tensors import seeded, subsample
 
 _SEED = 20_221_128
 _NLL_POINTS = 4000
+# An SDE's bound is the tighter the more paths each point gets of these.
+_NLL_PATHS, _FEWEST_PATHS, _MOST_PATHS = 2**18, 64, 256
 _KL_POINTS = 8192
 _MASS_DRAWS = 16_384
 _W2_POINTS = 1000
@@ -76,7 +78,9 @@ def _average(scores: list[dict[str, float]]) -> dict[str, float]:
 def _score_snapshot(
     model: DensityModel, time: float | None, train: Tensor, test: Tensor, snapshots: int
 ) -> dict[str, float]:
-    nll = -float(model.log_prob(_scored(test, snapshots), time=time, seed=_SEED).mean())
+    scored = _scored(test, snapshots)
+    paths = min(max(_NLL_PATHS // (len(scored) * snapshots), _FEWEST_PATHS), _MOST_PATHS)
+    nll = -float(model.log_prob(scored, time=time, paths=paths, seed=_SEED).mean())
     if not nll < math.log(model.manifold.volume) + _DIVERGED:
         raise NumericalError(
             f"The model has diverged: its test NLL is {nll:.3g}. Lower optimizer.lr."

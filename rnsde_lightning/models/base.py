@@ -34,6 +34,8 @@ class Model(nn.Module, ABC):
         super().__init__()
         self.manifold = manifold
         self.layout: dict[str, Any] = {}
+        #: That of an interrupted run, which `prepare` must keep if this release would differ.
+        self.resumed_layout: dict[str, Any] | None = None
         self.register_buffer("_anchor", torch.empty(0), persistent=False)
 
     @property

@@ -24,7 +24,7 @@ class DriftNetwork(nn.Module):
         mixed_precision: Run the hidden layers in bfloat16, on hardware that has it.
         conditions: How many further inputs `forward` takes.
         dropout: The share of hidden units that `forward` drops when it is given a generator.
-        grids: The levels and rows of the `GridFeatures` that carry the finest detail.
+        grids: The cells and rows of the `GridFeatures` that carry the finest detail.
     """
 
     centre: Tensor
@@ -41,19 +41,15 @@ class DriftNetwork(nn.Module):
         mixed_precision: bool,
         conditions: int = 0,
         dropout: float = 0.0,
-        grids: list[int] | None = None,
+        grids: dict[str, list] | None = None,
     ) -> None:
         super().__init__()
         self.manifold, self.spread, self.mixed_precision = manifold, spread, mixed_precision
         self.dropout = dropout
         self.register_buffer("centre", torch.tensor(centre), persistent=False)
         self.space = FourierFeatures(len(centre), features, 1 / spread, 1 / min(finest, spread))
-        self.grid: GridFeatures | None = None
-        details = 0
-        if grids is not None:
-            levels, rows = grids
-            self.grid = GridFeatures(len(centre), levels, rows, spread, finest)
-            details = levels * CHANNELS
+        self.grid = GridFeatures(len(centre), **grids) if grids else None
+        details = len(grids["cells"]) * CHANNELS if grids else 0
         self.time = TimeFeatures(_TIME_FEATURES)
         self.from_space = nn.Linear(features, width, bias=False)
         self.from_context = nn.Linear(len(centre) + _TIME_FEATURES + conditions + details, width)

@@ -15,6 +15,7 @@ from pytorch_lightning import LightningModule
 from torch import Tensor
 from torch.optim import Optimizer
 
+from rnsde_lightning.checkpoint import read_checkpoint
 from rnsde_lightning.errors import NumericalError
 from rnsde_lightning.models import Model, Progress
 from rnsde_lightning.tasks.average import WeightAverage
@@ -123,13 +124,16 @@ class Task(LightningModule, ABC, Generic[ModelType, SplitType]):
         """Lets the model measure the data and build its networks, and starts the clock."""
         self._started = time.perf_counter()
         self._val = split.val.to(device)
+        # An earlier checkpoint is that of a run being resumed, and better than first weights.
+        is_resumed = self.checkpoint is not None and self.checkpoint.exists()
+        if is_resumed:
+            self.model.resumed_layout = read_checkpoint(str(self.checkpoint)).layout
         # First weights come from torch's global generator, which the caller gets back untouched.
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(self.seed)
             generator = seeded(self.seed, device=device)
             self.model.to(device).prepare(split.train.to(device), self._val, generator)
-        # An earlier checkpoint is that of a run being resumed, and better than first weights.
-        if not (self.model.default_steps and self.checkpoint and self.checkpoint.exists()):
+        if not (is_resumed and self.model.default_steps):
             self._save()
 
     def configure_optimizers(self) -> Optimizer:

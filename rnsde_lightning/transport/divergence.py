@@ -36,6 +36,8 @@ class Transport:
     max_iterations: int = MAX_ITERATIONS
     #: Whether missing the tolerance is an error. A training gradient can do without it.
     strict: bool = True
+    #: Whether the clouds lie within a few √ε of each other, so that ε need not start large.
+    are_close: bool = False
 
     def __post_init__(self) -> None:
         require_positive(epsilon=self.epsilon, tolerance=self.tolerance)
@@ -43,8 +45,9 @@ class Transport:
 
     def solve(self, x: Tensor, y: Tensor, a: Tensor, b: Tensor) -> tuple[Potential, Tensor]:
         """The potential on x's side of OT_ε(x, y), and its values at x, differentiable in both."""
+        start = torch.zeros_like(as_rows(b)) if self.are_close else None
         return self._solve(
-            lambda gibbs: solve(gibbs, as_rows(a), as_rows(b), *self._limits), x, y, b
+            lambda gibbs: solve(gibbs, as_rows(a), as_rows(b), *self._limits, start), x, y, b
         )
 
     def divergence(self, x: Tensor, y: Tensor, a: Tensor, b: Tensor, debias: bool) -> Divergence:

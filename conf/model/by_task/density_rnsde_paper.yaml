@@ -4,5 +4,3 @@ defaults:
   - _self_
 
 warm_start: 0.0
-width: 128
-features: 128

@@ -50,7 +50,7 @@ class FlowMatching(ODEFlow):
         embedded = self.domain.embed(points)
         scales = extent_of(embedded) | {"finest": typical_gap(embedded)}
         has_grids = self.domain.dim <= 2
-        grids = grid_sizes(len(points), scales["spread"], scales["finest"]) if has_grids else None
+        grids = grid_sizes(embedded, scales["spread"], scales["finest"]) if has_grids else None
         return {"scales": scales | {"grids": grids}}
 
     def build(self, layout: dict[str, Any]) -> None:

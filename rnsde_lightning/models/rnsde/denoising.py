@@ -15,7 +15,7 @@ _STRAY_WEIGHT = 0.05
 _TUNING_INTERVAL = 8
 _TUNING_RATE = 0.02
 # Training sees log factors this far around the tuned one, so that the network knows their effect.
-_TUNING_SPREAD = 0.4
+_TUNING_SPREAD = 0.25
 _LOG_FACTOR_RANGE = (-2.5, 0.7)
 
 
@@ -25,28 +25,33 @@ class DenoisingLoss:
     A network needs less smoothing than a kernel estimate, and more the longer it trains. So it is
     told the factor by which the smoothing was scaled, and that factor descends the loss on
     unsmoothed validation points, which bounds their negative log-likelihood.
+
+    Args:
+        copies: How many mirrored pairs of examples each point of a batch gives.
     """
 
     def __init__(
-        self, sde: Generation, heat: Heat, smoothing: Smoothing, strays: Strays, val: Tensor
+        self,
+        sde: Generation,
+        heat: Heat,
+        smoothing: Smoothing,
+        strays: Strays,
+        val: Tensor,
+        copies: int,
     ) -> None:
         self.sde, self.heat, self.smoothing, self.val = sde, heat, smoothing, val
-        self.strays = strays
+        self.strays, self.copies = strays, copies
 
     def __call__(self, x: Tensor, rows: Tensor, progress: Progress, generator: Generator) -> Tensor:
         """x [n, point_dim] are the training points at `rows`."""
         if progress.step % _TUNING_INTERVAL == 0 and progress.share > 0.05:
-            self._tune(len(x), _TUNING_RATE * (1 - progress.share) ** 0.5, generator)
+            self._tune(len(x) // 2, _TUNING_RATE * (1 - progress.share) ** 0.5, generator)
+        x, rows = x.repeat(self.copies, 1), rows.repeat(self.copies)
         log_factor = self.sde.smoothing + _TUNING_SPREAD * normal((len(x), 1), x, generator)
         scale = self.smoothing.draw(rows, generator) * log_factor.exp()
         # The sampler stops at its narrowest noise scale, which supplies that much smoothing.
         variance = (scale.square() - self.sde.narrowest**2).clamp_min(0)
         return self._error(x, variance, log_factor, generator, is_training=True)
-
-    def diffusion_penalty(self, like: Tensor) -> Tensor:
-        """Holds β at β₀, that of reversed Brownian motion, unless transport gains by a change."""
-        times = torch.linspace(0, 1, 32, device=like.device).unsqueeze(-1)
-        return self.sde.diffusion(times).square().mean()
 
     def _error(
         self,
@@ -60,7 +65,8 @@ class DenoisingLoss:
         spaced = torch.arange(len(x), device=x.device)[:, None] / len(x)
         time = (spaced + uniform((1,), x, generator)).frac()
         scale = self.sde.noise_scale(time)
-        noised = self.heat(x, scale.square() + variance, generator)
+        noised = self.heat(x, scale.square() + variance, generator, mirrored=True)
+        time, scale, log_factor = (part.repeat(2, 1) for part in (time, scale, log_factor))
         points, target = noised.point, scale * noised.score
         # A last step from the bank is shorter than σ, and its target noisier by the same ratio.
         weight = (noised.variance.sqrt() / scale).clamp_max(1)

@@ -11,8 +11,12 @@ from rnsde_lightning.solvers import Increment
 
 Times = TypeVar("Times", float, Tensor)
 
+#: The steps of the sampler that the Kantorovich phase tunes.
+QUICK_STEPS = 6
 # β may depart from its reference by up to this many e-folds.
 _DIFFUSION_FREEDOM = 0.7
+# A step is long if σ falls by more than this many e-folds in it.
+_LONG_STEP = 0.6
 
 
 class Generation(nn.Module):
@@ -20,15 +24,28 @@ class Generation(nn.Module):
 
     With β₀² = −dσ²/dt, the drift is W = β₀² network(t, x) / σ and the diffusion is
     β = β₀ exp(network(t)). Reversed Brownian motion is the case network(t, x) = σ ∇ log p_t.
+
+    Args:
+        correction: A second drift network, for transport to tune beside a denoised one. It and β's
+            network mend the error of long steps, so they count with the square of a step's length.
+        sharpness: A factor on the drift. Regression shrinks a network's output, which blurs.
     """
 
     #: The drift network's last input: the log of the factor that scales the data's smoothing.
     smoothing: Tensor
 
-    def __init__(self, drift: nn.Module, widest: float, narrowest: float) -> None:
+    def __init__(
+        self,
+        drift: nn.Module,
+        widest: float,
+        narrowest: float,
+        correction: nn.Module | None = None,
+        sharpness: float = 1.0,
+    ) -> None:
         super().__init__()
         self.drift = drift
         self.diffusion = DiffusionNetwork(_DIFFUSION_FREEDOM)
+        self.correction, self.sharpness = correction, sharpness
         self.widest, self.narrowest = widest, narrowest
         self.log_range = math.log(widest / narrowest)
         self.register_buffer("smoothing", torch.zeros(1, 1))
@@ -41,10 +58,22 @@ class Generation(nn.Module):
         return min(1.0, max(0.0, math.log(self.widest / noise_scale) / self.log_range))
 
     def increment(self, x: Tensor, start: float, stop: float) -> Increment:
-        # β₀² falls by a third or more within a step, so it is integrated exactly. Reading the
-        # networks at the middle of the step cancels the leading error in the width of a mode.
+        # β₀² falls by a third or more within a step, so it is integrated exactly.
         variance = self.noise_scale(start) ** 2 - self.noise_scale(stop) ** 2
-        middle = (start + stop) / 2
-        time, scale = x.new_full((1, 1), middle), self.noise_scale(middle)
-        shift = self.drift(x, time, x.new_full((1, 1), scale), self.smoothing) * (variance / scale)
-        return Increment(shift, self.diffusion(time).exp() * math.sqrt(variance))
+        folds = self.log_range * (stop - start)
+        # Reading the networks at the middle of a short step cancels the leading error in the width
+        # of a mode. A long step would overshoot, so it takes the mean and the variance that a
+        # reverse step has where the data is one point.
+        is_long = self.correction is not None and folds > _LONG_STEP
+        moment = start if is_long else (start + stop) / 2
+        time, scale = x.new_full((1, 1), moment), self.noise_scale(moment)
+        inputs = x, time, x.new_full((1, 1), scale)
+        field = self.drift(*inputs, self.smoothing) * (1 if is_long else self.sharpness)
+        log_factor = self.diffusion(time)
+        if self.correction is not None:
+            weight = min(1, QUICK_STEPS * (stop - start)) ** 2
+            log_factor = weight * log_factor
+            if is_long:
+                field = field + weight * self.correction(*inputs)
+                log_factor = log_factor - folds
+        return Increment(field * (variance / scale), log_factor.exp() * math.sqrt(variance))

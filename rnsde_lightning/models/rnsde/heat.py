@@ -38,17 +38,30 @@ class Heat:
         levels = [points[rows[:_BANK_SIZE] % len(points)]]
         for _ in range(math.ceil(widest / self.level_variance) - 1):
             variance = points.new_tensor(self.level_variance)
-            levels.append(self._step(levels[-1], variance, generator).point)
+            levels.append(self.step(levels[-1], variance, generator).point)
         self.bank = torch.stack(levels)
 
-    def __call__(self, x: Tensor, variance: Tensor, generator: Generator) -> Noised:
-        """Data points [n, point_dim] after Brownian motion of the given variance [n, 1]."""
+    def __call__(
+        self, x: Tensor, variance: Tensor, generator: Generator, mirrored: bool = False
+    ) -> Noised:
+        """Data points [n, point_dim] after Brownian motion of the given variance [n, 1].
+
+        Args:
+            mirrored: Append n more, whose last steps go the opposite way. Their errors cancel.
+        """
         level = (variance / self.level_variance - 0.5).long().clamp_max(len(self.bank) - 1)
         rows = torch.randint(_BANK_SIZE, (len(x),), generator=generator, device=x.device)
         start = torch.where(level > 0, self.bank[level[:, 0], rows], x)
-        return self._step(start, variance - level * self.level_variance, generator)
+        return self.step(start, variance - level * self.level_variance, generator, mirrored)
 
-    def _step(self, x: Tensor, variance: Tensor, generator: Generator) -> Noised:
+    def step(
+        self, x: Tensor, variance: Tensor, generator: Generator, mirrored: bool = False
+    ) -> Noised:
+        """One Gaussian step."""
         noise = normal((len(x), self.manifold.noise_dim), x, generator)
-        end, arrival = self.manifold.flow(x, variance.sqrt() * self.manifold.tangent(x, noise))
+        velocity = variance.sqrt() * self.manifold.tangent(x, noise)
+        if mirrored:
+            x, variance = x.repeat(2, 1), variance.repeat(2, 1)
+            velocity = torch.cat([velocity, -velocity])
+        end, arrival = self.manifold.flow(x, velocity)
         return Noised(end, -arrival / variance, variance)

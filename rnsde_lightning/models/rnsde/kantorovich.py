@@ -24,6 +24,8 @@ class Target(NamedTuple):
     points: Tensor
     #: Their mean squared spread: the unit of both ε and the loss.
     unit: float
+    #: Whether each path began beside its own point.
+    is_close: bool = False
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,7 @@ class KantorovichLoss:
         for target in targets:
             end = states[target.step].point
             clouds = end.detach() if is_local else end, target.points
-            value, witness = match(self.solver.manifold, self.sinkhorn, *clouds, target.unit)
+            value, witness = match(self.solver.manifold, self.sinkhorn, *clouds, *target[2:])
             if is_local:
                 window = torch.cat(
                     [state.point for state in states[previous + 1 : target.step + 1]]
@@ -75,9 +77,14 @@ class KantorovichLoss:
 
 
 def match(
-    manifold: Manifold, settings: SinkhornSettings, x: Tensor, y: Tensor, unit: float
+    manifold: Manifold,
+    settings: SinkhornSettings,
+    x: Tensor,
+    y: Tensor,
+    unit: float,
+    are_close: bool = False,
 ) -> Divergence:
     """Between two clouds of even weights, with ε counted in the squared length `unit`."""
     limits = settings.epsilon * unit, settings.tolerance, settings.max_iterations
     a, b = (cloud.new_full((len(cloud),), 1 / len(cloud)) for cloud in (x, y))
-    return Transport(manifold, *limits, strict=False).divergence(x, y, a, b, settings.debias)
+    return Transport(manifold, *limits, False, are_close).divergence(x, y, a, b, settings.debias)

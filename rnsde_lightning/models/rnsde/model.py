@@ -3,14 +3,16 @@
 import math
 from collections import deque
 from collections.abc import Iterable
+from copy import copy
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Generator, Tensor, nn
 from torch.optim import Optimizer
 
+from rnsde_lightning.errors import require_count
 from rnsde_lightning.manifolds import Manifold
 from rnsde_lightning.mixtures import extent_of, spread_of
 from rnsde_lightning.models.base import Progress
@@ -18,12 +20,13 @@ from rnsde_lightning.models.density import DensityModel
 from rnsde_lightning.models.rnsde.base import SDEModel
 from rnsde_lightning.models.rnsde.denoising import DenoisingLoss
 from rnsde_lightning.models.rnsde.evolution import FINEST_SHARE, Evolution
-from rnsde_lightning.models.rnsde.generation import Generation
+from rnsde_lightning.models.rnsde.generation import QUICK_STEPS, Generation
 from rnsde_lightning.models.rnsde.heat import Heat
 from rnsde_lightning.models.rnsde.kantorovich import KantorovichLoss
 from rnsde_lightning.models.rnsde.objective import Objective
-from rnsde_lightning.models.rnsde.scales import choose_scales
+from rnsde_lightning.models.rnsde.scales import choose_scales, with_network_sizes
 from rnsde_lightning.models.rnsde.settings import RNSDESettings
+from rnsde_lightning.models.rnsde.sharpness import choose_sharpness
 from rnsde_lightning.models.rnsde.smoothing import Smoothing
 from rnsde_lightning.models.rnsde.strays import Strays
 from rnsde_lightning.nets import DriftNetwork, IntervalNetworks
@@ -38,8 +41,11 @@ from rnsde_lightning.solvers import (
     walk,
 )
 from rnsde_lightning.solvers.fokker_planck import DEFAULT_CELLS
-from rnsde_lightning.tensors import seeded
+from rnsde_lightning.tensors import seeded, subsample
 
+_CORRECTION_NETWORK = {"width": 64, "depth": 2, "features": 64}
+_CALIBRATION_POINTS, _CALIBRATION_PATHS = 500, 16
+_COPIES_WITH_GRIDS = 3
 _INTERVALS = 8
 _CHAOS_NATS = 2.0
 _GRID_STEPS_PER_FOLD = 12
@@ -57,56 +63,53 @@ class RNSDE(SDEModel[RNSDESettings], DensityModel):
 
     def __init__(self, manifold: Manifold, **options: Any) -> None:
         super().__init__(manifold, **options)
-        given = self.options
-        # With more than two dimensions, data is sparse and a network overfits long before it fits.
-        depth, dropout = (3, 0.0) if manifold.dim <= 2 else (4, 0.15)
-        dropout = dropout if given.dropout is None else given.dropout
-        self.options = replace(given, depth=given.depth or depth, dropout=dropout)
         self.objective: Objective | None = None
 
     @property
     def follows_validation(self) -> bool:
-        return self.options.warm_start > 0 and self.evolution is None
+        return self.options.sees_detail and self.evolution is None
 
     @property
     def validation_slack(self) -> float:
-        # Transport alone does not aim at likelihood, but a leap in the NLL means chaotic paths.
-        return _CHAOS_NATS if self.options.warm_start == 0 else super().validation_slack
+        # Transport of whole paths does not aim at likelihood, but a leap in the NLL means chaos.
+        return super().validation_slack if self.options.sees_detail else _CHAOS_NATS
 
     @property
     def default_steps(self) -> int:
         # The others simulate paths at every step, which costs ten times as much as denoising.
-        return 6000 if self.follows_validation else 1500
+        return 4000 if self.follows_validation else 1500
 
     def default_optimizer(self, parameters: Iterable[Tensor]) -> Optimizer:
-        if self.options.warm_start == 0:
+        if not self.options.sees_detail:
             return super().default_optimizer(parameters)
         return torch.optim.AdamW(
-            parameters, lr=3e-3, betas=(0.9, 0.99), weight_decay=0.1, fused=True
+            parameters, lr=6e-3, betas=(0.9, 0.99), weight_decay=0.1, fused=True
         )
 
     def prepare(self, train: Populations, val: Populations, generator: Generator) -> None:
         first, held_out = train.points[0], val.points[0]
+        self.options = with_network_sizes(self.options, self.manifold, len(train.times))
         smoothing = Smoothing.fit(self.manifold, first, held_out, self.options.min_scale)
         embedded = [self.manifold.embed(cloud) for cloud in train.points]
-        self.build(
-            {
-                "times": list(train.times),
-                "dated": train.dated,
-                "first": extent_of(embedded[0]),
-                "all": extent_of(torch.cat(embedded)),
-                **choose_scales(self.manifold, embedded[0], smoothing, self.options, self.sinkhorn),
-            }
-        )
+        layout = self.resumed_layout or {
+            "times": list(train.times),
+            "dated": train.dated,
+            "first": extent_of(embedded[0]),
+            "all": extent_of(torch.cat(embedded)),
+            **choose_scales(self.manifold, embedded[0], smoothing, self.options, self.sinkhorn),
+        }
+        self.build(layout | {"sharpness": 1.0})
         heat = Heat(self.manifold, first, generator)
         strays = Strays.around(
             self.manifold, first, self.generation, smoothing.quantile(0.99), generator
         )
+        # Each step updates the whole of the grids, which takes more examples to pay for.
+        copies = _COPIES_WITH_GRIDS if self.layout["grids"] and not self.evolution else 1
         self.objective = Objective(
             self.options,
-            DenoisingLoss(self.generation, heat, smoothing, strays, held_out),
+            DenoisingLoss(self.generation, heat, smoothing, strays, held_out, copies),
             KantorovichLoss(self.solver, self.sinkhorn, self.options.gradient),
-            self._generation_steps(),
+            self.layout["steps"],
             self.evolution,
             [spread_of(cloud) for cloud in embedded],
         )
@@ -116,7 +119,13 @@ class RNSDE(SDEModel[RNSDESettings], DensityModel):
         drift = self._drift_network(
             **layout["first"], finest=layout["finest"], grids=layout["grids"], conditions=1
         )
-        self.generation = Generation(drift, layout["widest"], layout["narrowest"])
+        correction = None
+        if layout["corrects"]:
+            finest = math.sqrt(self.sinkhorn.epsilon) * layout["first"]["spread"]
+            sizes: dict[str, Any] = layout["first"] | _CORRECTION_NETWORK
+            correction = DriftNetwork(self.manifold, finest=finest, mixed_precision=False, **sizes)
+        scales = layout["widest"], layout["narrowest"]
+        self.generation = Generation(drift, *scales, correction, layout["sharpness"])
         self.evolution: Evolution | None = None
         if len(self.times) > 1:
             spread = layout["all"]["spread"]
@@ -127,6 +136,28 @@ class RNSDE(SDEModel[RNSDESettings], DensityModel):
     def loss(self, batch: Batch, progress: Progress, generator: Generator) -> dict[str, Tensor]:
         assert self.objective is not None, "call prepare first"
         return self.objective(batch, progress, generator)
+
+    def calibrate(self, val: Populations) -> None:
+        if not self.options.sees_detail:
+            return
+        x = subsample(val.points[0], _CALIBRATION_POINTS, seeded(0))
+        first = self.times[0] if self.evolution else None
+
+        def nll(sharpness: float) -> float:
+            self.generation.sharpness = sharpness
+            return -float(self.log_prob(x, time=first, paths=_CALIBRATION_PATHS).mean())
+
+        self.layout["sharpness"] = self.generation.sharpness = choose_sharpness(nll, len(x))
+
+    def quick(self, steps: int = QUICK_STEPS) -> Self:
+        """The same SDE under a sampler of few steps, which gets the coarse shape right.
+
+        The two share their weights. Its `log_prob` is that of its own samples.
+        """
+        require_count(steps=steps)
+        model = copy(self)
+        model.layout = self.layout | {"steps": steps}
+        return model
 
     def steps(self, until: float = math.inf) -> list[Step]:
         """The sampler's steps, from the uniform law up to a time of the data."""

@@ -1,6 +1,7 @@
 """The model's lengths and sizes, chosen from the data: a harbour is far smaller than the globe."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 from torch import Tensor
@@ -17,6 +18,18 @@ _MANY_POINTS = 8000
 _STEPS_FROM_SCRATCH = 8
 
 
+def with_network_sizes(options: RNSDESettings, manifold: Manifold, snapshots: int) -> RNSDESettings:
+    """Fills in the sizes that the user left open."""
+    sizes: dict[str, Any] = {"width": 192, "depth": 3, "features": 192, "dropout": 0.0}
+    if manifold.dim > 2:
+        # There data is sparse, and a network overfits long before it fits.
+        sizes |= {"depth": 4, "dropout": 0.15}
+    elif options.grids and snapshots == 1:
+        # The grids hold the detail.
+        sizes |= {"width": 64, "features": 48}
+    return replace(options, **{k: v for k, v in sizes.items() if getattr(options, k) is None})
+
+
 def choose_scales(
     manifold: Manifold,
     embedded: Tensor,
@@ -31,19 +44,20 @@ def choose_scales(
     excess = max(1.0, manifold.dim / 2)
     narrowest = smoothing.quantile(0.05) / excess
     finest = max(typical_gap(embedded) * excess**1.8, narrowest)
-    if options.warm_start == 0:
-        # Transport alone cannot see detail much finer than √ε.
+    if not options.sees_detail:
+        # Transport of whole paths cannot see detail much finer than √ε.
         finest = narrowest = max(narrowest, math.sqrt(sinkhorn.epsilon) * spread / 2)
     narrowest = min(max(narrowest, options.min_scale), widest / 10)
     steps = max(_STEPS_PER_FOLD * excess**0.7 * math.log(widest / narrowest), _FEWEST_STEPS)
     # Many points fix the weights of the modes so well that the solver's error would show.
     steps *= min(max(len(embedded) / _MANY_POINTS, 1), 4) ** 0.5
-    steps = min(round(steps), _MOST_STEPS) if options.warm_start else _STEPS_FROM_SCRATCH
+    steps = min(round(steps), _MOST_STEPS) if options.sees_detail else _STEPS_FROM_SCRATCH
     has_grids = options.grids and manifold.dim <= 2
     return {
         "widest": widest,
         "narrowest": narrowest,
         "finest": finest,
-        "grids": grid_sizes(len(embedded), spread, finest) if has_grids else None,
+        "grids": grid_sizes(embedded, spread, narrowest) if has_grids else None,
         "steps": options.steps or steps,
+        "corrects": options.warm_start > 0,
     }

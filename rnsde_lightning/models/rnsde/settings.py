@@ -39,15 +39,18 @@ class RNSDESettings:
     warm_start: float = 0.6
     #: `pathwise`, or the paper's `generator` form (43).
     gradient: str = "pathwise"
+    #: Without a warm start, match single steps that restart from the data under heat.
+    #: Otherwise whole paths are matched, as the paper does.
+    restarts: bool = True
     #: The weight of the Kantorovich loss beside the denoising loss.
     kantorovich_weight: float = 1.0
     #: `shared` over time, or one network `per_interval`.
     drift: str = "shared"
-    width: int = 192
-    #: By default 3 layers and no dropout on surfaces, and 4 with 0.15 in more dimensions.
+    #: By default these four suit the manifold: see `with_network_sizes`.
+    width: int | None = None
     depth: int | None = None
     dropout: float | None = None
-    features: int = 192
+    features: int | None = None
     #: Whether data on a surface gets grids of learned features, if it has fine detail.
     grids: bool = True
     #: The noise never falls below this length.
@@ -55,8 +58,13 @@ class RNSDESettings:
     #: Hidden layers in bfloat16, on hardware that has it.
     mixed_precision: bool = True
 
+    @property
+    def sees_detail(self) -> bool:
+        """Whether the loss tells apart lengths far below the data's spread."""
+        return self.warm_start > 0 or self.restarts
+
     def __post_init__(self) -> None:
-        check_network(self, "steps", "depth")
+        check_network(self, "steps", "depth", "width", "features")
         require_share(**{"model.warm_start": self.warm_start})
         if self.min_scale != 0:
             require_positive(**{"model.min_scale": self.min_scale})
@@ -66,8 +74,8 @@ class RNSDESettings:
 
 def check_network(settings: Any, *optional_sizes: str) -> None:
     """Checks the fields that the settings of every SDE have, and sizes that may be None."""
-    given = [size for size in optional_sizes if getattr(settings, size) is not None]
-    sizes = ("width", "features", *given)
+    unset = {size for size in optional_sizes if getattr(settings, size) is None}
+    sizes = sorted({"width", "features", *optional_sizes} - unset)
     require_count(**{f"model.{size}": getattr(settings, size) for size in sizes})
     require_positive(**{"model.kantorovich_weight": settings.kantorovich_weight})
     require_share(**{"model.dropout": settings.dropout or 0})
