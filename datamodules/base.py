@@ -58,8 +58,14 @@ class ObservedDataModule(SplitDataModule[SplitType]):
     @property
     def labels(self) -> Sequence[str]:
         """The coordinates' names in figures."""
-        names = self.observations.report["columns"].get("angles", [None])
-        return names if isinstance(names[0], str) else self.manifold.coordinate_names
+        names, own = (
+            self.observations.report["columns"].get("angles"),
+            self.manifold.coordinate_names,
+        )
+        is_named = (
+            self.manifold.coordinate_unit == "radians" and names and isinstance(names[0], str)
+        )
+        return names if is_named else own
 
 
 def describe_rows(

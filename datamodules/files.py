@@ -19,6 +19,7 @@ class FileDataModule(ObservedDataModule[Any]):
     Args:
         columns: The fields of `Columns`.
         unit: `degrees` or `radians`, where the file leaves a doubt.
+        day_first: The order in dates such as 03/04/2024, likewise.
     """
 
     is_geographic = True
@@ -30,13 +31,14 @@ class FileDataModule(ObservedDataModule[Any]):
         source: Source | None = None,
         columns: Mapping[str, Any] | None = None,
         unit: str | None = None,
+        day_first: bool | None = None,
         **options: Any,
     ) -> None:
         super().__init__(manifold, **options)
         if path is None and source is None:
             raise InputError("Say which file to read with data.path=FILE.")
         self._path, self._source = path, source
-        self.columns, self.unit = Columns(**columns or {}), unit
+        self.columns, self.unit, self.day_first = Columns(**columns or {}), unit, day_first
 
     @property
     def path(self) -> Path:

@@ -15,7 +15,9 @@ class PointsFile(FileDataModule, PointsDataModule):
     """A table with a row for each point."""
 
     def load(self) -> Observations:
-        return read_observations(self.path, self.manifold, self.columns, unit=self.unit)
+        return read_observations(
+            self.path, self.manifold, self.columns, False, self.unit, self.day_first
+        )
 
 
 class Protein(PointsFile):

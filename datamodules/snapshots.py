@@ -23,7 +23,6 @@ class Snapshots(PointsFile):
         ages: Takes each track's position at these times after its first row, in days if the times
             are dates. Other rows are dropped.
         hold_out: Interior times that are scored but never trained on.
-        day_first: The order in dates such as 03/04/2024, where the file leaves a doubt.
     """
 
     def __init__(
@@ -32,13 +31,12 @@ class Snapshots(PointsFile):
         bins: int | None = None,
         ages: Sequence[float] | None = None,
         hold_out: Sequence[float | str] | float | str = (),
-        day_first: bool | None = None,
         **options: Any,
     ) -> None:
         super().__init__(manifold, **options)
         if bins is not None:
             require_count(2, **{"data.bins": bins})
-        self.bins, self.ages, self.day_first = bins, ages, day_first
+        self.bins, self.ages = bins, ages
         chosen = [hold_out] if isinstance(hold_out, str | int | float) else hold_out
         try:
             self.held_out = [

@@ -103,15 +103,15 @@ def build_budget(settings: Settings) -> Budget:
 def instantiate(section: str, node: Mapping[str, Any], **given: Any) -> Any:
     """Like Hydra's, but it names unknown keys and lets our own errors through unwrapped."""
     target = get_object(node["_target_"])
-    options = {
-        key: instantiate(f"{section}.{key}", value)
-        if isinstance(value, dict) and "_target_" in value
-        else value
-        for key, value in node.items()
-        if key != "_target_"
-    }
+    options = {key: _built(f"{section}.{key}", node[key]) for key in node if key != "_target_"}
     _check_names(section, target, options)
     return partial(target, **given)(**options)
+
+
+def _built(section: str, value: Any) -> Any:
+    if isinstance(value, list):
+        return [_built(section, item) for item in value]
+    return instantiate(section, value) if isinstance(value, dict) and "_target_" in value else value
 
 
 def _check_names(section: str, target: Callable[..., Any], options: Mapping[str, Any]) -> None:

@@ -10,12 +10,12 @@ import wandb
 from experiments.folder import DATA, HISTORY, METRICS, Folder
 from experiments.pooling import Run, find_runs, pool
 from experiments.tables import markdown, show
-from experiments.tracking import log_results, tracking
+from experiments.tracking import tracking
 from experiments.writing import Output
 from rnsde_lightning.errors import InputError
 from rnsde_lightning.models import DensityModel, load
 from rnsde_lightning.plots.comparison import densities_figure, race_figure
-from rnsde_lightning.plots.figures import save_figures
+from rnsde_lightning.plots.figures import has_map, save_figures
 
 _LEFT_OUT = ["train_steps", "test/mass_error", "test/nll_is_bound"]
 _COSTS = ["train_seconds", "sample_seconds", "parameters"]
@@ -28,6 +28,9 @@ def write_comparison(roots: Sequence[Path], output: Path, to_wandb: bool = True)
     if not runs:
         raise InputError(f"There is no finished run in {', '.join(map(str, roots))}.")
     pools, folder = pool(runs), Folder(output)
+    # An earlier comparison is replaced. Some of its names without the others are the user's files.
+    if 0 < sum(f"table.{kind}" in folder for kind in ("csv", "md", "tex")) < 3:
+        raise InputError(f"{output} holds a table of your own. Choose another --output.")
     rows = [
         _pooled(data, model, same)
         for data, models in pools.items()
@@ -45,7 +48,7 @@ def write_comparison(roots: Sequence[Path], output: Path, to_wandb: bool = True)
     logger |= {"enabled": to_wandb and runs[0].settings["logger"]["enabled"], "job_type": "compare"}
     with tracking(logger, {}, output) as tracker:
         if tracker is not None:
-            log_results(tracker, {"comparison": wandb.Table(dataframe=numbers)}, figures)
+            tracker.log_results({"comparison": wandb.Table(dataframe=numbers)}, figures)
     print(f"Saved in {output}")
     return numbers
 
@@ -86,7 +89,7 @@ def _figures(pools: dict[str, dict[str, list[Run]]]) -> Iterator[tuple]:
     for index, (data, models) in enumerate(pools.items()):
         loaded = {model: load(runs[0].folder.path) for model, runs in models.items()}
         drawn = {
-            n: m for n, m in loaded.items() if isinstance(m, DensityModel) and m.manifold.dim == 2
+            n: m for n, m in loaded.items() if isinstance(m, DensityModel) and has_map(m.manifold)
         }
         # Synthetic data has no checksum, and does not lie on Earth.
         is_earth = next(iter(models.values()))[0].folder.read(DATA)["sha256"] is not None

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,6 +16,7 @@ from rnsde_lightning.files import replacing
 
 CONFIG, DATA, METRICS, ERROR = "config.yaml", "data.json", "metrics.json", "error.txt"
 CHECKPOINT, TRAINING_STATE, HISTORY = "model.ckpt", "training.state", "history.csv"
+_LOCK = ".lock"
 FREE_SETTINGS = "trainer", "logger", "figures", "resume", "names"
 _WRITTEN = CONFIG, DATA, HISTORY, "split.json", "by_lead.csv", "figures"
 
@@ -50,11 +51,16 @@ class Folder:
     def claimed(self) -> Iterator[None]:
         """Keeps other runs out. The claim ends with the process, however that ends."""
         try:
-            held = FileLock(self.path / ".lock").acquire(blocking=False)
+            held = FileLock(self.path / _LOCK).acquire(blocking=False)
         except Timeout:
             raise InputError(f"A run in {self.path} is still going.") from None
         with held:
-            yield
+            try:
+                yield
+            finally:
+                # Windows cannot remove it while it is held, and there it goes with the release.
+                with suppress(OSError):
+                    (self.path / _LOCK).unlink()
 
     def require_unused(self) -> None:
         """Only the remains of a run that failed before it trained may be replaced."""

@@ -30,7 +30,7 @@ from experiments.folder import (
     Folder,
 )
 from experiments.tables import show_metrics
-from experiments.tracking import log_results, tracking
+from experiments.tracking import tracking
 from rnsde_lightning.errors import InputError
 from rnsde_lightning.tasks import Task, make_trainer, test, train
 
@@ -99,7 +99,7 @@ def _train_and_score(
         if settings["figures"]:
             figures = task.draw(path / "figures", data.split, data.labels, data.is_geographic)
         if logger is not None:
-            log_results(logger, metrics, figures)
+            logger.log_results(metrics, figures)
     show_metrics(metrics, path)
     return metrics
 

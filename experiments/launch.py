@@ -14,7 +14,7 @@ from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
 import rnsde_lightning
 from experiments.resume import resumed_arguments
-from rnsde_lightning.errors import InputError, NumericalError
+from rnsde_lightning.errors import InputError, NumericalError, require_choice
 
 # A wheel has the configs inside the package, and a checkout has them beside it.
 _PACKAGE = Path(rnsde_lightning.__file__).parent
@@ -52,10 +52,25 @@ def normalise(argument: str) -> str:
     return f"{key}={value}" if (CONF / key).is_dir() else f"++{key}={value}"
 
 
+def _check_groups(arguments: list[str]) -> None:
+    """Hydra names no nearest option of a group. A user's config folder may add to ours."""
+    if any(argument.startswith(("--config", "-c", "hydra.searchpath")) for argument in arguments):
+        return
+    for group, _, values in (argument.partition("=") for argument in arguments):
+        if group.isidentifier() and (CONF / group).is_dir() and re.fullmatch(r"[\w,]+", values):
+            known = [path.stem for path in (CONF / group).glob("*.yaml")]
+            for value in set(values.split(",")) - {"null"}:
+                require_choice(group, value, known)
+
+
 def explain(error: Exception) -> str | None:
     """What a user's mistake or a failed run comes to. None for a fault of ours."""
     if isinstance(error, MissingMandatoryValue):
         return f"give a value with {error.full_key}=..."
+    if isinstance(error, MemoryError) or re.search(
+        "can't allocate memory|out of memory", str(error)
+    ):
+        return f"There is not enough memory. Lower the sizes in the settings. ({error})"
     is_expected = isinstance(error, InputError | NumericalError | OmegaConfBaseException | OSError)
     return str(error) if is_expected else None
 
@@ -77,6 +92,7 @@ def launch(
     """Runs the command on the process's arguments."""
     with one_message():
         arguments = resumed_arguments([normalise(argument) for argument in sys.argv[1:]])
+        _check_groups(arguments)
     # argparse wants the overrides side by side, wherever the user put -m.
     flags = [argument for argument in arguments if argument in ("-m", "--multirun")]
     rest = [argument for argument in arguments if argument not in flags]

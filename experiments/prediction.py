@@ -59,7 +59,7 @@ def _report(what: str, dropped: dict[str, int]) -> None:
 def _log_densities(model: DensityModel, settings: Settings) -> tuple[pd.DataFrame, pd.DataFrame]:
     """The file's own rows with a column added, and their coordinates."""
     data = instantiate("data", settings["data"], manifold=model.manifold)
-    reader = Reader(model.manifold, data.columns, unit=data.unit)
+    reader = Reader(model.manifold, data.columns, unit=data.unit, day_first=data.day_first)
     table = reader.open(data.path, whole=True)
     found, is_kept = reader.read(data.path, table)
     _report("Rows left without a log density", found.report["dropped"])

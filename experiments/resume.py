@@ -25,6 +25,18 @@ def planned_jobs(sweep: Path) -> int:
     return math.prod(map(len, swept))
 
 
+def _require_new_sweep(arguments: list[str]) -> None:
+    """Hydra would overwrite the record of the sweep that is there."""
+    for item in arguments:
+        if item.lstrip("+").startswith("hydra.sweep.dir="):
+            folder = Path(str(OverridesParser.create().parse_override(item).value()))
+            if (folder / SWEEP_FILE).exists():
+                raise InputError(
+                    f"{folder} already holds a sweep. Choose another hydra.sweep.dir, or continue "
+                    f"it with resume={folder}."
+                )
+
+
 def _hydra_settings(sweep: Path) -> dict[str, Any]:
     return yaml.safe_load((sweep / SWEEP_FILE).read_text("utf-8"))["hydra"]
 
@@ -34,6 +46,7 @@ def resumed_arguments(arguments: list[str]) -> list[str]:
     named = [item for item in arguments if item.startswith("++resume=")]
     name = named and OverridesParser.create().parse_override(named[-1]).value()
     if not name:
+        _require_new_sweep(arguments)
         return arguments
     folder = Path(str(name)).expanduser()
     is_sweep = (folder / SWEEP_FILE).is_file()

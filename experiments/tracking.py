@@ -1,8 +1,8 @@
-"""Weights & Biases."""
+"""Weights & Biases. Whatever goes wrong in it, the run goes on."""
 
 import os
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, cast
@@ -12,6 +12,30 @@ from pytorch_lightning.loggers import WandbLogger
 from wandb.sdk.lib.wbauth import read_netrc_auth
 
 from rnsde_lightning.errors import InputError
+
+
+class Tracker(WandbLogger):
+    """After its first failure it logs nothing more."""
+
+    has_failed = False
+
+    @contextmanager
+    def guarded(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            if not self.has_failed:
+                _report(error)
+            self.has_failed = True
+
+    def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
+        if not self.has_failed:
+            with self.guarded():
+                super().log_metrics(metrics, step)
+
+    def log_results(self, metrics: dict[str, Any], figures: Sequence[Path]) -> None:
+        with self.guarded():
+            self.experiment.log(metrics | dict(map(_media, figures)))
 
 
 def choose_mode(requested: str | None) -> str:
@@ -28,15 +52,29 @@ def choose_mode(requested: str | None) -> str:
 @contextmanager
 def tracking(
     options: dict[str, Any], config: dict[str, Any], folder: Path
-) -> Iterator[WandbLogger | None]:
+) -> Iterator[Tracker | None]:
     """A logger for one run, which is marked as failed if the block raises. It never prompts."""
-    options = dict(options)
-    if not options.pop("enabled"):
-        yield None
-        return
-    requested = options.pop("mode")
     options = {"name": folder.name, "dir": folder, "config": config, **options}
-    quiet = wandb.Settings(silent=True, init_timeout=30)
+    tracker = None
+    try:
+        if options.pop("enabled"):
+            tracker = Tracker(experiment=_start(options))
+    except (TypeError, ValueError) as error:
+        raise InputError(f"Check the logger's settings: {error}") from error
+    except Exception as error:
+        _report(error)
+    exit_code = 1
+    try:
+        yield tracker
+        exit_code = 0
+    finally:
+        if tracker is not None:
+            with tracker.guarded():
+                tracker.experiment.finish(exit_code)
+
+
+def _start(options: dict[str, Any]) -> wandb.Run:
+    requested, quiet = options.pop("mode"), wandb.Settings(silent=True, init_timeout=30)
     try:
         if (mode := choose_mode(requested)) != "online":
             os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
@@ -44,8 +82,6 @@ def tracking(
     except wandb.errors.Error as error:
         print(f"W&B could not go online: {error}", file=sys.stderr)
         run = wandb.init(mode="offline", settings=quiet, **options)
-    except (TypeError, ValueError) as error:
-        raise InputError(f"Check the logger's settings: {error}") from error
     if run.offline:
         print(
             f"W&B is offline. To upload this run: wandb login && wandb sync {Path(run.dir).parent}",
@@ -54,21 +90,14 @@ def tracking(
     elif run.url:
         print(f"W&B run: {run.url}", file=sys.stderr)
     run.define_metric("*", step_metric="trainer/global_step")
-    exit_code = 1
-    try:
-        yield WandbLogger(experiment=run)
-        exit_code = 0
-    finally:
-        run.finish(exit_code)
+    return run
 
 
-def log_results(logger: WandbLogger, metrics: dict[str, Any], figures: Sequence[Path]) -> None:
-    names = {
-        path: f"{'animations' if path.suffix == '.gif' else 'figures'}/{path.stem}"
-        for path in figures
-    }
-    logger.experiment.log(metrics | {name: _media(path) for path, name in names.items()})
+def _report(error: Exception) -> None:
+    print(f"W&B failed, and the run goes on without it: {error!r}", file=sys.stderr)
 
 
-def _media(path: Path) -> wandb.Image | wandb.Video:
-    return wandb.Video(str(path), format="gif") if path.suffix == ".gif" else wandb.Image(str(path))
+def _media(path: Path) -> tuple[str, wandb.Image | wandb.Video]:
+    if path.suffix == ".gif":
+        return f"animations/{path.stem}", wandb.Video(str(path), format="gif")
+    return f"figures/{path.stem}", wandb.Image(str(path))

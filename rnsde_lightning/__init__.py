@@ -6,7 +6,18 @@ from typing import TYPE_CHECKING, Any
 # Names are imported on first use, so that geometry and transport do not wait for Lightning.
 _MODULES = {
     "errors": ["InputError", "NumericalError"],
-    "manifolds": ["FlatTorus", "Manifold", "ParametricSurface", "RingTorus", "Sphere"],
+    "manifolds": [
+        "SO3",
+        "FlatTorus",
+        "GeooptManifold",
+        "Manifold",
+        "Mesh",
+        "ParametricSurface",
+        "Product",
+        "RingTorus",
+        "Sphere",
+        "Stiefel",
+    ],
     "solvers": ["ChartEuler", "FrameBundle", "GeodesicWalk", "fokker_planck", "simulate"],
     "transport": ["sinkhorn", "sinkhorn_divergence", "transport_map"],
     "models": [

@@ -5,6 +5,24 @@ import math
 from collections.abc import Iterable
 from numbers import Integral, Real
 
+#: The most that a count may be, by the last part of its name. More would not fit in memory.
+LIMITS = {
+    "batch_size": 2**16,
+    "blocks": 1000,
+    "charts": 1000,
+    "components": 4096,
+    "count": 10**8,
+    "depth": 64,
+    "dim": 256,
+    "features": 8192,
+    "latent": 4096,
+    "members": 64,
+    "modes": 10_000,
+    "paths": 2**20,
+    "threads": 1024,
+    "width": 8192,
+}
+
 
 class InputError(ValueError):
     """A file, setting or argument is wrong. The message names the cause and the remedy."""
@@ -31,6 +49,11 @@ def require_choice(kind: str, name: object, known: Iterable[str]) -> None:
         raise unknown_name(kind, name, options)
 
 
+def _require_within_limit(name: str, value: int) -> None:
+    if value > (limit := LIMITS.get(name.rpartition(".")[2], value)):
+        raise InputError(f"{name} is {value:,}, and the limit is {limit:,}.")
+
+
 def require_positive(**values: object) -> None:
     for name, value in values.items():
         if not (isinstance(value, Real) and 0 < float(value) < math.inf):
@@ -43,6 +66,7 @@ def require_count(minimum: int = 1, /, **values: object) -> None:
             raise InputError(
                 f"{name} must be a whole number of at least {minimum}, but it is {value!r}."
             )
+        _require_within_limit(name, int(value))
 
 
 def require_share(**values: object) -> None:

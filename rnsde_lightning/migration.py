@@ -12,8 +12,8 @@ def upgraded(version: int, model: dict[str, Any]) -> dict[str, Any]:
         layout = model["layout"] | {"sharpness": 1.0, "corrects": False}
         if layout["grids"] is not None:
             levels, rows = layout["grids"]
-            ends = 0.03 * layout["first"]["spread"], layout["finest"]
-            cells = torch.logspace(*map(math.log10, ends), levels).tolist()
+            coarsest, finest = 0.03 * layout["first"]["spread"], layout["finest"]
+            cells = torch.logspace(math.log10(coarsest), math.log10(finest), levels).tolist()
             layout["grids"] = {"cells": cells, "rows": [rows] * levels}
         model = model | {"layout": layout, "settings": model["settings"] | {"restarts": False}}
     return model

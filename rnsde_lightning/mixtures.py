@@ -97,7 +97,7 @@ def fit_weights(log_components: Tensor) -> Tensor:
 
 
 class KernelMixture(nn.Module):
-    """Von Mises-Fisher kernels on each centre at several bandwidths, and a uniform part, last.
+    """The manifold's kernel on each centre at several bandwidths, and a uniform part, last.
 
     The centres are cut into `strata` runs, each with its own weights for the bandwidths.
     """
@@ -110,6 +110,7 @@ class KernelMixture(nn.Module):
     ) -> None:
         super().__init__()
         self.manifold, self.bandwidths, self.strata = manifold, list(bandwidths), strata
+        self.kernel = manifold.require_kernel()
         self.register_buffer("centres", centres)
         self.register_buffer("weights", centres.new_ones(strata * len(bandwidths) + 1).softmax(0))
 
@@ -126,17 +127,17 @@ class KernelMixture(nn.Module):
         for index, (centres, bandwidth) in enumerate(parts):
             rows = component == index
             chosen = resample(centres, int(rows.sum()), generator)
-            x[rows] = self.manifold.kernel.sample(chosen, bandwidth, generator)
+            x[rows] = self.kernel.sample(chosen, bandwidth, generator)
         return x
 
     def _log_components(self, x: Tensor) -> Tensor:
-        kernel = self.manifold.kernel
-        queries, centres = (kernel.to_spheres(points.double()) for points in (x, self.centres))
+        kernel = self.kernel
+        queries, centres = (kernel.embed(points.double()) for points in (x, self.centres))
         means = [
             log_kernel_means(queries, run, self.bandwidths) for run in centres.chunk(self.strata)
         ]
         normalisers = x.new_tensor(
             [kernel.log_normaliser(h) for h in self.bandwidths] * self.strata
         )
-        bumps = torch.cat(means, 1) - normalisers - kernel.log_stretch(x.unsqueeze(1))
+        bumps = torch.cat(means, 1) - normalisers - self.manifold.log_stretch(x.unsqueeze(1))
         return torch.cat([bumps, bumps.new_full((len(x), 1), -math.log(self.manifold.volume))], 1)

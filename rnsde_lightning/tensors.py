@@ -44,6 +44,13 @@ def differentiating(x: Tensor) -> Iterator[Tensor]:
         yield x if x.requires_grad else x.clone().requires_grad_()
 
 
+def squared_distances(x: Tensor, y: Tensor) -> Tensor:
+    """Euclidean, of all pairs: [..., n, k] and [..., m, k] to [..., n, m]. Smooth at zero."""
+    first, second = x.double(), y.double()
+    norms = first.square().sum(-1)[..., None] + second.square().sum(-1)[..., None, :]
+    return (norms - 2 * first @ second.mT).clamp_min(0).to(x.dtype)
+
+
 def seeded(*keys: int | None, device: torch.device | str = "cpu") -> Generator:
     """An independent stream for each tuple of keys. A key of None draws on torch's global state."""
     entropy = [int(torch.randint(2**62, ())) if key is None else key % 2**64 for key in keys]

@@ -1,9 +1,12 @@
 import os
+import tempfile
 
 import pytest
 import torch
 from hypothesis import settings
 
+_CACHE = tempfile.TemporaryDirectory()
+os.environ["RNSDE_CACHE"] = _CACHE.name
 os.environ["WANDB_MODE"] = "offline"
 os.environ["WANDB_ERROR_REPORTING"] = "false"
 

@@ -23,6 +23,13 @@ from rnsde_lightning.models import RouteModel
 ROOT = Path(__file__).parent.parent
 INPUTS = ROOT / "tests" / "inputs"
 ELLIPSOID = ROOT / "docs" / "examples" / "ellipsoid.py"
+TINY = [
+    "model.width=16",
+    "model.features=16",
+    "model.steps=4",
+    "sinkhorn.batch_size=32",
+    "figures=false",
+]
 
 
 def options(group):
@@ -40,14 +47,21 @@ def manifold_named(name, *overrides):
     )
 
 
+def manifolds_with(feature):
+    return [name for name in options("manifold") if getattr(manifold_named(name), feature)]
+
+
 def needs_data(file):
     reason = f"{file} is not in RNSDE_DATA ({data_folder()})"
     return pytest.mark.skipif(not (data_folder() / file).is_file(), reason=reason)
 
 
 def quadrature(manifold, cells=20_000):
-    """Points and their areas, on a 2-D manifold."""
+    """Points and their areas, on a grid if there is a 2-D chart, and otherwise at random."""
     atlas = manifold.atlas
+    if atlas is None:
+        x = manifold.uniform(4 * cells, torch.Generator().manual_seed(0), torch.float64)
+        return x, x.new_full((len(x),), manifold.volume / len(x))
     q = atlas.grid(atlas.grid_shape(cells)).flatten(0, 1)
     chart = atlas.first_chart(q)
     cell = math.prod(high - low for low, high in atlas.bounds) / len(q)

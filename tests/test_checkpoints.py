@@ -1,4 +1,6 @@
 import json
+import resource
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -7,9 +9,9 @@ import pytest
 import torch
 
 import rnsde_lightning as rl
-from tests.support import ROOT
+from tests.support import ROOT, command
 
-RELEASED = sorted((ROOT / "tests" / "checkpoints").glob("*/*.ckpt"))
+RELEASED = sorted((ROOT / "tests" / "checkpoints").glob("format_?/*.ckpt"))
 ROUTES = sorted((ROOT / "tests" / "checkpoints").glob("*/routes/*.ckpt"))
 
 
@@ -30,6 +32,16 @@ def test_released_route_checkpoints_give_their_recorded_paths(path):
     slack = 0.1 * np.array(expected["sd"]) + 1e-3
     assert (abs(found.mean().to_numpy() - expected["mean"]) < slack).all()
     assert (abs(found.std().to_numpy() - expected["sd"]) < slack).all()
+
+
+def test_a_run_that_was_interrupted_under_format_1_resumes(tmp_path):
+    folder = shutil.copytree(ROOT / "tests" / "checkpoints" / "format_1_run", tmp_path / "run")
+    result = command("run", f"resume={folder}")
+    assert result.returncode == 0, result.stderr
+    assert json.loads((folder / "metrics.json").read_text())["test/mass"] == pytest.approx(
+        1, abs=0.1
+    )
+    assert pd.read_csv(folder / "history.csv")["step"].tolist() == [50, 100, 120]
 
 
 class Trap:
@@ -70,17 +82,18 @@ def test_truncated_and_missing_checkpoints_are_refused(tmp_path):
         rl.load(tmp_path)
 
 
-def test_a_failed_save_leaves_the_earlier_file_whole(tmp_path, monkeypatch):
+def test_a_failed_save_leaves_the_earlier_file_whole(tmp_path):
     model, path = rl.load(RELEASED[0]), tmp_path / "model.ckpt"
     model.save(path)
     before = path.read_bytes()
 
-    def fill_the_disk(contents, file):
-        Path(file).write_bytes(b"half")
-        raise OSError("No space left on device")
-
-    monkeypatch.setattr(torch, "save", fill_the_disk)
-    with pytest.raises(OSError, match="No space"):
-        model.save(path)
+    # The system refuses to grow a file past this, as it does on a full disk.
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (len(before) // 2, limits[1]))
+    try:
+        with pytest.raises(OSError, match="too large"):
+            model.save(path)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert path.read_bytes() == before
     assert list(tmp_path.iterdir()) == [path]

@@ -11,7 +11,7 @@ import yaml
 from PIL import Image
 
 import rnsde_lightning as rl
-from experiments.build import build_model, build_optimizer, compose_settings
+from experiments.build import build_data, build_model, build_optimizer, compose_settings
 from experiments.job import run_job
 from experiments.tracking import choose_mode
 from rnsde_lightning.models import RouteModel
@@ -119,11 +119,10 @@ def test_the_plus_is_optional_and_each_manifold_has_default_data():
         == compose_settings("+manifold=sphere")
         == compose_settings("manifold=sphere")
     )
-    targets = {
-        compose_settings(*manifold_overrides(name))["data"]["_target_"]
-        for name in options("manifold")
-    }
-    assert len(targets) == len(options("manifold"))
+    defaults = (
+        compose_settings(*manifold_overrides(name), "data.size=20") for name in options("manifold")
+    )
+    assert all(build_data(settings).observations for settings in defaults)
 
 
 def test_the_configs_and_the_library_have_the_same_defaults():
@@ -136,8 +135,10 @@ def test_the_configs_and_the_library_have_the_same_defaults():
         )
     assert build_model(compose_settings(), rl.Sphere()).settings == rl.RNSDE(rl.Sphere()).settings
     assert asdict(model.sinkhorn) == asdict(rl.SinkhornSettings())
-    for name in set(models_of(RouteModel)) - {"rnsde_paper"}:
-        settings = compose_settings("data=lanes", f"model={name}")
+    cases = [(name, "data=lanes") for name in set(models_of(RouteModel)) - {"rnsde_paper"}]
+    cases += [(name, "data=modes") for name in ("mcnf", "rcpm", "emsre", "flow_matching")]
+    for name, data in cases:
+        settings = compose_settings(data, f"model={name}")
         model = build_model(settings, rl.Sphere())
         assert model.settings == type(model)(rl.Sphere()).settings
         assert (
@@ -152,6 +153,8 @@ def test_the_configs_and_the_library_have_the_same_defaults():
         (["manifold.dim=1", "data=modes"], {"pairs", "samples"}),
         (["+manifold=flat_torus", "manifold.dim=1", "data=modes"], {"pairs"}),
         (["+manifold=torus", "experiment=paper"], {"surface", "density", "fokker_planck"}),
+        (["+manifold=so3"], {"mollweide"}),
+        (["+manifold=mesh"], {"density"}),
     ],
     ids=str,
 )
@@ -203,6 +206,12 @@ def test_a_held_out_snapshot_is_scored_against_its_neighbours(tmp_path):
         ("+manifold=torus manifold.r=2", "manifold.r=0.4"),
         ("+manifold=torus data=earthquake", r"\+manifold=sphere"),
         ("+manifold=torus data=rna", r"\+manifold=flat_torus"),
+        ("+manifold=mesh model=kde", "no kernel of known mass. Use model=rnsde"),
+        ("+manifold=mesh model=mcnf", "needs geodesics in closed form"),
+        ("+manifold=mesh manifold.path=absent.obj", "no mesh at absent.obj"),
+        ("+manifold=flat_torus model=emsre", "is for spheres"),
+        ("+manifold=stiefel solver=frame_bundle", "solver=geodesic_walk"),
+        ("data.batch_size=100000000", "the limit is 65,536"),
         ("data=lanes model=kde", "does not learn from tracks"),
         ("model=geodesic", "does not learn from points"),
         ("+manifold=torus data=lanes", r"\+manifold=sphere"),

@@ -16,7 +16,8 @@ def test_results_stay_on_the_gpu_and_match_the_cpu(name):
     x, y = manifold.uniform(300), cloud(manifold, 300, 0.3)
     on_gpu = rl.sinkhorn_divergence(manifold, x.cuda(), y.cuda())
     assert_close(on_gpu, rl.sinkhorn_divergence(manifold, x, y).cuda(), rtol=1e-3, atol=0)
-    for solver in options("solver"):
+    offered = {"chart_euler": manifold.atlas, "frame_bundle": manifold.has_transport}
+    for solver in (name for name in options("solver") if offered.get(name, True)):
         assert rl.simulate(manifold, x.cuda(), steps=3, solver=solver).end.is_cuda
     model = rl.fit(y.cuda(), manifold, steps=20, progress_bar=False)
     assert model.sample(5).is_cuda

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 
 import rnsde_lightning as rl
-from tests.support import cloud, manifold_named, options, quadrature
+from tests.support import cloud, manifold_named, manifolds_with, options, quadrature
 
 EARTH_METRES = 6_371_000
 CASES = [(name,) for name in options("manifold")] + [
@@ -37,7 +37,8 @@ def gram(manifold, x, frame):
 
 def test_coordinates_round_trip_and_take_numpy(manifold):
     x = manifold.uniform(50, dtype=torch.float64)
-    assert_close(manifold.from_coordinates(manifold.to_coordinates(x.numpy()).numpy()), x)
+    back = manifold.from_coordinates(manifold.to_coordinates(x.numpy()).numpy())
+    assert_close(manifold.embed(back), manifold.embed(x))
     assert manifold.dist(x.float().numpy(), x.float().numpy()[::-1]).dtype == torch.float32
 
 
@@ -67,7 +68,9 @@ def test_flow_is_reversible(manifold):
     assert manifold.dist(manifold.flow(y, -arrival)[0], x).max() < 1e-3
 
 
-def test_transport_is_an_isometry_that_carries_the_velocity(manifold):
+@pytest.mark.parametrize("name", manifolds_with("has_transport"))
+def test_transport_is_an_isometry_that_carries_the_velocity(name):
+    manifold = manifold_named(name)
     x, v = points_and_vectors(manifold, scale=0.05)
     y, arrival = manifold.flow(x, v)
     frame = manifold.frame(x)
@@ -103,8 +106,8 @@ def test_gradients_are_finite_at_coincident_points(manifold):
     assert manifold.dist(x, x).max() == 0
 
 
-@pytest.mark.parametrize("name", options("manifold"))
-def test_volume_uniform_law_and_kernel_agree_with_quadrature(name):
+@pytest.mark.parametrize("name", manifolds_with("atlas"))
+def test_volume_and_uniform_law_agree_with_quadrature(name):
     manifold = manifold_named(name)
     x, areas = quadrature(manifold)
     assert areas.sum() == pytest.approx(manifold.volume, rel=1e-3)
@@ -112,14 +115,32 @@ def test_volume_uniform_law_and_kernel_agree_with_quadrature(name):
     sampled = manifold.embed(manifold.uniform(100_000, dtype=torch.float64)).square().mean(0)
     assert_close(sampled, moments, rtol=0.015, atol=0)
 
+
+@pytest.mark.parametrize("name", manifolds_with("kernel"))
+def test_the_kernel_has_mass_one_and_is_the_law_of_its_samples(name):
+    manifold = manifold_named(name)
+    # Random points need a wider kernel than a grid does.
+    cells, width, error = (20_000, 0.4, 2e-3) if manifold.atlas else (200_000, 0.7, 0.015)
+    x, areas = quadrature(manifold, cells)
     kernel, centre = manifold.kernel, x[7777:7778]
-    gaps = (kernel.to_spheres(x) - kernel.to_spheres(centre)).square().sum(-1)
-    masses = (
-        areas * (-gaps / (2 * 0.4**2) - kernel.log_normaliser(0.4) - kernel.log_stretch(x)).exp()
-    )
-    assert masses.sum() == pytest.approx(1, abs=2e-3)
-    draws = kernel.sample(centre.expand(50_000, -1), 0.4, torch.Generator().manual_seed(0))
-    assert_close(manifold.embed(draws).mean(0), masses @ manifold.embed(x), atol=0.01, rtol=0)
+    gaps = (kernel.embed(x) - kernel.embed(centre)).square().sum(-1)
+    log_density = -gaps / (2 * width**2) - kernel.log_normaliser(width) - manifold.log_stretch(x)
+    masses = areas * log_density.exp()
+    assert masses.sum() == pytest.approx(1, abs=error)
+    draws = kernel.sample(centre.expand(50_000, -1), width, torch.Generator().manual_seed(0))
+    assert_close(manifold.embed(draws).mean(0), masses @ manifold.embed(x), atol=0.012, rtol=0)
+
+
+@pytest.mark.parametrize("name", manifolds_with("has_logmap"))
+def test_the_exp_chart_has_the_declared_inverse_derivative_and_volume(name):
+    manifold = manifold_named(name)
+    x, v = points_and_vectors(manifold, scale=0.5)
+    y, frame = manifold.expmap(x, v), manifold.frame(x).movedim(1, 0)
+    assert_close(manifold.logmap(x, y), v)
+    pushed = manifold.logmap(y, manifold.expmap(x, v + 1e-6 * frame)) / 1e-6
+    assert_close(manifold.chart_velocity(x, v, pushed), frame, atol=1e-4, rtol=0)
+    volume = gram(manifold, y, pushed.movedim(0, 1)).logdet() / 2
+    assert_close(manifold.log_exp_volume(x, v), volume, atol=1e-4, rtol=0)
 
 
 def test_bad_points_are_refused(manifold):

@@ -12,30 +12,50 @@ import rnsde_lightning as rl
 from experiments.build import build_data, build_model, build_optimizer, compose_settings
 from rnsde_lightning.evaluation import total_mass, wasserstein
 from rnsde_lightning.models import DensityModel
+from rnsde_lightning.nets.grid import _interpolate, _Interpolation
 from rnsde_lightning.tasks import Budget, DensityTask, make_trainer, train
 from rnsde_lightning.tasks.rollback import Rollback
-from tests.support import cloud, manifold_overrides, models_of, options, quadrature
+from rnsde_lightning.tasks.training import quiet_lightning
+from tests.support import (
+    cloud,
+    manifold_named,
+    manifold_overrides,
+    manifolds_with,
+    models_of,
+    options,
+    quadrature,
+)
 
 SPHERE = rl.Sphere()
 SMALL = {"width": 48, "features": 48, "progress_bar": False}
 CASES = [
     *(("sphere", f"model={model}") for model in models_of(DensityModel)),
-    *((name, "model=kde") for name in options("manifold") if name != "sphere"),
+    *((name, "model=kde") for name in manifolds_with("kernel") if name != "sphere"),
+    *((name, "solver=geodesic_walk") for name in options("manifold") if name != "sphere"),
+    ("sphere", "model=rcpm model.objective=reverse_kl"),
+    ("sphere", "model=emsre model.objective=reverse_kl"),
+    ("sphere", "model=flow_matching model.network=rnsde"),
+    ("flat_torus", "model=rcpm"),
+    ("torus", "model=mcnf"),
+    ("torus", "model=flow_matching"),
+    ("so3", "model=flow_matching"),
     # Paths stop within two rows of the quadrature's grid from a pole.
     ("sphere", "experiment=paper solver.stop=371"),
     ("sphere", "solver=frame_bundle"),
-    ("torus", "solver=geodesic_walk"),
     ("flat_torus", "solver=chart_euler"),
-    ("surface", "solver=geodesic_walk"),
 ]
 
 
 @cache
 def trained(name, override):
-    small = ["model.width=48", "model.features=48", "model.steps=8", "sinkhorn.batch_size=64"]
-    small = [] if override == "model=kde" else small
-    data = ["data=modes", "data.modes=2", "data.sigma=0.3", "data.size=1000"]
-    settings = compose_settings(*manifold_overrides(name), *override.split(), *data, *small)
+    overrides = [*manifold_overrides(name), *override.split(), "data=modes", "data.modes=2"]
+    # Random points, which stand in for a grid beyond surfaces, need wider modes.
+    sigma = 0.3 if manifold_named(name).dim == 2 else 0.5
+    overrides += [f"data.sigma={sigma}", "data.size=1000", "data.batch_size=256"]
+    small = {"width": 48, "features": 48, "steps": 8, "blocks": 3, "batch_size": 64}
+    known = compose_settings(*overrides)["model"].keys() & small
+    overrides += [f"model.{key}={small[key]}" for key in known]
+    settings = compose_settings(*overrides, "sinkhorn.batch_size=64")
     data = build_data(settings)
     task = DensityTask(build_model(settings, data.manifold), Budget(120), build_optimizer(settings))
     train(task, data, make_trainer(progress_bar=False))
@@ -89,6 +109,52 @@ def test_calls_keep_shape_and_precision_and_refuse_bad_input(name):
         model.log_prob([[35.5, 139.75]])
     with pytest.raises(rl.InputError, match="takes no time"):
         model.sample(1, time=0.5)
+
+
+@pytest.mark.parametrize("name", models_of(DensityModel))
+def test_log_prob_is_the_same_under_no_grad_and_in_the_trainer_s_test(name, monkeypatch):
+    model, test = trained("sphere", f"model={name}")
+    expected = model.log_prob(test[:20])
+    with torch.no_grad():
+        assert torch.equal(model.log_prob(test[:20]), expected)
+    task, data = DensityTask(model), build_data(compose_settings("data.size=100"))
+    monkeypatch.setattr(task, "score", lambda _: {"sum": float(model.log_prob(test[:20]).sum())})
+    trainer = make_trainer("cpu", progress_bar=False, inference_mode=True)
+    with quiet_lightning():
+        (found,) = trainer.test(task, datamodule=data, verbose=False)
+    assert found["sum"] == pytest.approx(expected.sum())
+
+
+def test_reverse_kl_learns_a_known_density_and_needs_one():
+    data = build_data(compose_settings("data.size=2000"))
+    task = DensityTask(rl.RCPM(SPHERE, "reverse_kl", 3, 24, batch_size=128), Budget(300))
+    train(task, data, make_trainer("cpu", progress_bar=False))
+    x = task.model.sample(2000, seed=0)
+    assert 0 < (task.model.log_prob(x) - data.true_log_prob(x)).mean() < 0.05
+    with pytest.raises(rl.InputError, match="needs a known density"):
+        rl.fit(x, SPHERE, model=rl.EMSRE(SPHERE, "reverse_kl"))
+
+
+def test_transport_improves_the_quick_sampler_and_leaves_the_denoised_drift_alone():
+    x = build_data(compose_settings("data.size=3000")).split.train.points[0]
+    plain, tuned = (
+        rl.fit(x, SPHERE, steps=300, warm_start=share, grids=False, **SMALL).cpu()
+        for share in (1.0, 0.3)
+    )
+    distances = [wasserstein(SPHERE, m.quick(3).sample(1500, 0), x[:1500]) for m in (plain, tuned)]
+    assert distances[1] < 0.9 * distances[0]
+    assert (len(tuned.quick().steps()), len(tuned.steps())) == (6, 32)
+    assert_close(tuned.generation.drift.state_dict(), plain.generation.drift.state_dict())
+
+
+def test_grid_gradients_match_torch_s_own():
+    table, weights = torch.randn(20, 4, requires_grad=True), torch.rand(8, 30, requires_grad=True)
+    rows, slope = torch.randint(20, (8, 30)), torch.randn(30, 4)
+    ours, theirs = (
+        torch.autograd.grad(function(table, rows, weights), [table, weights], slope)
+        for function in (_Interpolation.apply, _interpolate)
+    )
+    assert_close(ours, theirs)
 
 
 def test_the_kantorovich_phase_moves_the_diffusion():
@@ -171,6 +237,7 @@ def test_rollback_ignores_noise_and_undoes_a_real_loss():
         (torch.eye(3)[:1].expand(50, 3), {}, "only 1 distinct"),
         (torch.zeros(0, 3), {}, "only 0 distinct"),
         (SPHERE.uniform(50), {"seconds": -1}, "budget.seconds"),
+        (SPHERE.uniform(50), {"width": 10**6}, "the limit is 8,192"),
         (SPHERE.uniform(50), {"widht": 3}, "Did you mean 'width'"),
         (SPHERE.uniform(50), {"times": [1, 2]}, "each of the 50"),
     ],

@@ -13,7 +13,7 @@ from torch.testing import assert_close
 import rnsde_lightning as rl
 from rnsde_lightning.solvers import SDE, Increment, PathDensity, even_steps, make_solver
 from rnsde_lightning.tensors import seeded
-from tests.support import manifold_named, options, quadrature
+from tests.support import manifold_named, manifolds_with, options, quadrature
 
 SPHERE, TORUS = rl.Sphere(), rl.RingTorus()
 POLE = torch.tensor([0.0, 0.0, 1.0]).double()
@@ -156,7 +156,8 @@ STOPPING = partial(rl.ChartEuler, change_chart=False, stop=715.6)
 
 @pytest.mark.parametrize(
     ("name", "solver"),
-    [(name, solver) for name in options("manifold") for solver in ("geodesic_walk", "chart_euler")]
+    [(name, "geodesic_walk") for name in options("manifold")]
+    + [(name, "chart_euler") for name in manifolds_with("atlas")]
     + [pytest.param("sphere", STOPPING, id="sphere-stopping")],
 )
 def test_path_density_is_the_law_of_the_sampler(name, solver):
@@ -171,9 +172,12 @@ def test_path_density_is_the_law_of_the_sampler(name, solver):
 
     steps = even_steps(SDE(manifold, drift, diffusion), 0, 1, 3)
     x, areas = quadrature(manifold, 2000)
+    paths = 96_000 // len(x)
     masses = (
         areas
-        * PathDensity(make_solver(solver, manifold), steps, seeded(0)).log_prob(x.float(), 48).exp()
+        * PathDensity(make_solver(solver, manifold), steps, seeded(0))
+        .log_prob(x.float(), paths)
+        .exp()
     )
     end = rl.simulate(manifold, manifold.uniform(40_000), drift, diffusion, 1, 3, solver, 0).end
     assert masses.sum() == pytest.approx(1, abs=0.04)

@@ -19,9 +19,8 @@ from experiments.evaluation import score_checkpoint
 from experiments.job import run_job
 from experiments.launch import CONF, normalise
 from rnsde_lightning.tasks import Task
-from tests.support import ROOT, command, wandb_records
+from tests.support import ROOT, TINY, command, wandb_records
 
-TINY = "model.width=16 model.features=16 model.steps=4 sinkhorn.batch_size=32 figures=false"
 FILE = "my_points & $co$.csv"
 
 
@@ -39,7 +38,7 @@ def evaluate(folder, *overrides):
 def test_a_killed_run_resumes_to_the_same_weights(data, tmp_path, monkeypatch):
     monkeypatch.setattr("rnsde_lightning.tasks.resuming._SECONDS_PER_SAVE", 0)
     monkeypatch.setattr("rnsde_lightning.models.Model.steps_per_validation", 10)
-    overrides = f"{data} {TINY} budget.steps=40 logger=none".split()
+    overrides = [*data.split(), *TINY, "budget.steps=40", "logger=none"]
     run_job(compose_settings(*overrides), tmp_path / "whole")
     steps, take_step = [], Task.training_step
 
@@ -65,7 +64,7 @@ def test_a_killed_run_resumes_to_the_same_weights(data, tmp_path, monkeypatch):
 
 
 def test_sigterm_saves_and_fails_and_resume_alone_carries_on(tmp_path):
-    overrides = f"data.size=300 {TINY} budget.steps=1200 model.warm_start=1 logger=none".split()
+    overrides = ["data.size=300", *TINY, "budget.steps=1200", "model.warm_start=1", "logger=none"]
     line = [sys.executable, "-m", "experiments.run", *overrides, f"hydra.run.dir={tmp_path}"]
     with subprocess.Popen(line, cwd=ROOT, stderr=subprocess.PIPE, text=True) as process:
         next(line for line in process.stderr if "step 500" in line)
@@ -127,7 +126,7 @@ def test_compare_refuses_runs_on_a_file_that_changed(swept, tmp_path):
     path = shutil.copy(swept[0].parent / FILE, tmp_path)
     for seed in range(2):
         overrides = "data=points", f"data.path={path}", f"seed={seed}", "budget.steps=5"
-        settings = compose_settings(*overrides, *TINY.split(), "logger=none")
+        settings = compose_settings(*overrides, *TINY, "logger=none")
         run_job(settings | {"names": {"data": "points"}}, tmp_path / str(seed))
         pd.read_csv(path)[1:].to_csv(path, index=False)
     with pytest.raises(rl.InputError, match="scored on different data"):

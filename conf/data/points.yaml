@@ -6,7 +6,7 @@ columns:
   lon: null
   time: null
   track: null
-  angles: null
-unit: null  # degrees or radians
+  angles: null  # all coordinates other than lat and lon
+unit: null  # degrees or radians; year or day for the phase of a date
 split: grouped  # or random, which leaks repeated points
 batch_size: 1024

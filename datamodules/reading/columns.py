@@ -30,8 +30,14 @@ class Columns:
     #: One column, a date and a time of day, or a year, month, day and so on.
     time: Column | Sequence[Column] | None = None
     track: Column | None = None
-    #: On tori and surfaces, the angles. On other spheres than S², the unit vector's components.
+    #: All coordinates other than latitude and longitude: angles, components, or x, y and z.
     angles: Sequence[Column] | None = None
+    #: How they give a rotation: `wxyz`, `xyzw`, `matrix`, or the axes of Euler angles.
+    rotation: str | None = None
+
+    def __post_init__(self) -> None:
+        if isinstance(self.angles, Column):
+            object.__setattr__(self, "angles", [self.angles])
 
 
 def simplify(name: str) -> str:

@@ -1,25 +1,35 @@
 """The rows of a file as points on a manifold, with every dropped row counted."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import torch
 from torch import Tensor
 
 from datamodules.reading.columns import Column, Columns, locate, matches
+from datamodules.reading.coordinates import Angles, Components, Coordinates, Places, Positions
 from datamodules.reading.imma import is_imma, read_imma
+from datamodules.reading.rotations import Rotations
 from datamodules.reading.table import Table, read_table
 from datamodules.reading.times import read_clock, time_columns
-from datamodules.reading.values import as_degrees, as_numbers, as_radians, is_empty
+from datamodules.reading.values import as_degrees, is_empty
 from rnsde_lightning.errors import InputError, require_choice
 from rnsde_lightning.manifolds import Manifold
 from rnsde_lightning.routes.reports import Reports, as_names
 
 _MOST_BAD = 0.1
+_KINDS: dict[str | None, type[Coordinates]] = {
+    "degrees": Places,
+    "radians": Angles,
+    "rotation": Rotations,
+    "length": Positions,
+    None: Components,
+}
 
 
 @dataclass(frozen=True)
@@ -53,21 +63,31 @@ def read_observations(
     return reader.read(path, reader.open(path))[0]
 
 
-def _wanted(manifold: Manifold, columns: Columns) -> list[tuple[str, Column | None]]:
-    """A role and the user's choice for each coordinate. Empty when the file must decide."""
-    if manifold.coordinate_unit == "degrees":
-        if columns.angles is not None:
-            raise InputError("Angle columns need a torus. Use +manifold=flat_torus.")
-        return [("lat", columns.lat), ("lon", columns.lon)]
+def _parts(
+    manifold: Manifold, columns: Columns, unit: str | None, day_first: bool | None
+) -> list[Coordinates]:
+    """One for each factor. `columns.angles` is dealt out among those that are no places."""
+    kinds = [_KINDS[factor.coordinate_unit] for factor in manifold.factors]
+    parts = [
+        kind(factor, columns, None, unit, day_first)
+        for kind, factor in zip(kinds, manifold.factors, strict=True)
+    ]
+    others = [part for part in parts if not part.wanted]
     if columns.angles is None:
-        return []
-    if len(columns.angles) != len(manifold.coordinate_names):
-        raise InputError(
-            f"data.columns.angles names {len(columns.angles)} columns, but {manifold!r} has "
-            f"{len(manifold.coordinate_names)} coordinates. For that many angles, use "
-            f"+manifold=flat_torus manifold.dim={len(columns.angles)}."
-        )
-    return [("angles", choice) for choice in columns.angles]
+        return parts
+    if not others:
+        raise InputError("Angle columns need a torus. Use +manifold=flat_torus.")
+    left = list(columns.angles)
+    for part in others:
+        count = len(left) if part is others[-1] else part.widths[0]
+        part.chosen, left = left[:count], left[count:]
+        if len(part.chosen) not in part.widths:
+            raise InputError(
+                f"data.columns.angles names {len(columns.angles)} columns, but {manifold!r} has "
+                f"{len(manifold.coordinate_names)} coordinates. For that many angles, use "
+                f"+manifold=flat_torus manifold.dim={len(columns.angles)}."
+            )
+    return parts
 
 
 class Reader:
@@ -80,9 +100,9 @@ class Reader:
         day_first: bool | None = None,
     ) -> None:
         if unit is not None:
-            require_choice("data.unit", unit, ("degrees", "radians"))
+            require_choice("data.unit", unit, ("degrees", "radians", "year", "day"))
         self.manifold, self.columns, self.timed = manifold, columns, timed
-        self.unit, self.day_first, self.wanted = unit, day_first, _wanted(manifold, columns)
+        self.day_first, self.parts = day_first, _parts(manifold, columns, unit, day_first)
 
     def open(self, path: Path, whole: bool = False) -> Table:
         """The file's cells: in the columns that `read` needs, or if `whole`, in all."""
@@ -98,19 +118,28 @@ class Reader:
             raise InputError(f"{path}: {error}") from error
 
     def _is_header(self, row: Sequence[str]) -> bool:
-        named = [want for want in self.wanted if not isinstance(want[1], int)]
+        wanted = [want for part in self.parts for want in part.wanted]
+        if not wanted:
+            return all(part.by_usual_names(row) for part in self.parts)
+        named = [want for want in wanted if not isinstance(want[1], int)]
         return bool(named) and all(matches(row, *want) for want in named)
 
     def _needs(self, table: Table) -> list[int]:
-        return [index for role in self._roles(table) for index in role]
+        positions, clock, tracks = self._roles(table)
+        return [*chain(*positions), *clock, *tracks]
 
-    def _roles(self, table: Table) -> tuple[list[int], list[int], list[int]]:
-        """The columns of the coordinates, of the time, and of the track if there is one."""
+    def _roles(self, table: Table) -> tuple[list[list[int]], list[int], list[int]]:
+        """The columns of each part's coordinates, of the time, and of the track if there is one."""
         self.table, track = table, self.columns.track
         has_track = track is not None or (self.timed and matches(table.names or (), "track", None))
         tracks = [self._locate("track", track)] if has_track else []
         clock = time_columns(table, self.columns.time) if self.timed else []
-        return self._coordinate_columns(self.wanted, {*tracks, *clock}), clock, tracks
+        positions: list[list[int]] = []
+        for part in self.parts:
+            positions.append(self._columns_of(part, {*tracks, *clock, *chain(*positions)}))
+        if len(set(chain(*positions))) < sum(map(len, positions)):
+            raise InputError("data.columns gives one column for two coordinates.")
+        return positions, clock, tracks
 
     def _read(self, table: Table) -> tuple[Observations, pd.Series]:
         cells = table.cells
@@ -118,28 +147,30 @@ class Reader:
             raise InputError("it has no rows of data.")
         positions, clock, track = self._roles(table)
         times, dated = read_clock(table, clock, self.day_first) if clock else (None, False)
-        values = self._coordinates(positions)
-        is_outside = self._is_outside(values)
-        needed = positions + clock + track * self.timed
+        read = [(p, p.values(table, own)) for p, own in zip(self.parts, positions, strict=True)]
+        needed = [*chain(*positions), *clock, *track * self.timed]
         is_kept, dropped = self._screen(
             {
-                "extra_cells": self.table.is_overfull,
-                "empty": pd.concat([is_empty(cells[index]) for index in needed], axis=1).any(
-                    axis=1
+                "extra_cells": table.is_overfull,
+                "empty": _any([is_empty(cells[index]) for index in needed]),
+                "not_available": _any([part.is_not_available(values) for part, values in read]),
+                "unreadable": _any(
+                    [v.isna() for v in (*(v for _, v in read), times) if v is not None]
                 ),
-                "not_available": self._is_not_available(values),
-                "unreadable": pd.concat([values, times], axis=1).isna().any(axis=1),
-                "out_of_range": is_outside,
+                "out_of_range": _any([part.is_outside(table, values) for part, values in read]),
             },
             needed,
         )
-        points = self.manifold.from_coordinates(values[is_kept].to_numpy())
-        labels = [self._label(index) for index in positions]
-        found: dict[str, Any] = (
-            dict(zip(("lat", "lon"), labels, strict=True)) if self._is_earth else {"angles": labels}
-        )
+        points = torch.cat([part.points(table, values[is_kept]) for part, values in read], -1)
+        found: dict[str, Any] = {}
+        for part, values in read:
+            labels = list(map(table.label, values.columns))
+            if isinstance(part, Places):
+                found |= dict(zip(("lat", "lon"), labels, strict=True))
+            else:
+                found["angles"] = found.get("angles", []) + labels
         for role, indices in (("time", clock), ("track", track)):
-            if labels := [self._label(index) for index in indices]:
+            if labels := list(map(table.label, indices)):
                 found[role] = labels if len(labels) > 1 else labels[0]
         report = {
             "rows_read": len(cells),
@@ -151,98 +182,32 @@ class Reader:
         times = None if times is None else times[is_kept].to_numpy()
         return Observations(points, report, times, dated, tracks), is_kept
 
-    @property
-    def _is_earth(self) -> bool:
-        return self.manifold.coordinate_unit == "degrees"
-
     def _locate(self, role: str, choice: Column | None) -> int:
         return locate(self.table.names, self.table.width, role, choice)
 
-    def _label(self, index: int) -> Column:
-        return self.table.names[index] if self.table.names else index
-
-    def _coordinate_columns(
-        self, wanted: list[tuple[str, Column | None]], taken: set[int]
-    ) -> list[int]:
-        names, own = self.table.names, self.manifold.coordinate_names
+    def _columns_of(self, part: Coordinates, taken: set[int]) -> list[int]:
+        names, wanted = self.table.names, part.wanted
         if wanted and (names or any(choice is not None for _, choice in wanted)):
-            positions = [self._locate(*want) for want in wanted]
-            if len(set(positions)) < len(positions):
-                raise InputError("data.columns gives one column for two coordinates.")
-            return positions
-        named = [matches(names or (), "angles", name) for name in own]
-        if all(len(found) == 1 for found in named):
-            return [found[0] for found in named]
+            return [self._locate(*want) for want in wanted]
+        if named := part.by_usual_names(names or ()):
+            return named
         # With nothing to go by, the columns of numbers must be just the coordinates, in order.
         head = self.table.cells.head(1000)
         numeric = [
             index
             for index in head.columns
             if index not in taken
-            and pd.concat([as_degrees(head[index], *letters) for letters in ("NS", "EW")], axis=1)
-            .notna()
-            .any(axis=1)
-            .mean()
-            > 0.5
+            and _any([as_degrees(head[index], *ends).notna() for ends in ("NS", "EW")]).mean() > 0.5
         ]
-        if len(numeric) != len(own):
-            remedy = (
-                "data.columns.lat= and data.columns.lon=" if wanted else "data.columns.angles=[...]"
-            )
-            resize = (
-                ""
-                if wanted
-                else f", or for all of them use +manifold=flat_torus manifold.dim={len(numeric)}"
-            )
+        if len(numeric) not in part.widths:
+            resize = f", or for all of them use +manifold=flat_torus manifold.dim={len(numeric)}"
+            is_torus = isinstance(part, Angles) and len(self.parts) == 1
             raise InputError(
-                f"{self.manifold!r} needs {len(own)} columns, and these hold numbers: "
-                f"{[self._label(index) for index in numeric]}. Choose with {remedy}{resize}."
+                f"{part.manifold!r} needs {' or '.join(map(str, part.widths))} columns, and these "
+                f"hold numbers: {list(map(self.table.label, numeric))}. "
+                f"Choose with {part.remedy}{resize * is_torus}."
             )
         return numeric
-
-    def _coordinates(self, positions: list[int]) -> pd.DataFrame:
-        """In the unit of the manifold's `from_coordinates`."""
-        cells, unit = self.table.cells, self.unit
-        header = " ".join(str(self._label(index)) for index in positions).casefold()
-        for stated, pattern in (("radians", r"[\W_]rad"), ("degrees", r"[\W_]deg|°")):
-            unit = unit or (stated if re.search(pattern, header) else None)
-        if self._is_earth:
-            pairs = zip(positions, ("NS", "EW"), strict=True)
-            values = pd.concat(
-                [as_degrees(cells[index], *letters) for index, letters in pairs], axis=1
-            )
-            # A header such as "Longitude (°W)" turns the sign round.
-            for index, letter in zip(positions, "sw", strict=True):
-                if re.search(
-                    rf"[(\[°\s_]({letter}|south|west)[)\]]$", str(self._label(index)).casefold()
-                ):
-                    values[index] = values[index].mask(
-                        as_numbers(cells[index]).notna(), -values[index]
-                    )
-            return np.rad2deg(values) if unit == "radians" else values
-        values = cells[positions].apply(as_numbers)
-        return as_radians(values, unit) if self.manifold.coordinate_unit == "radians" else values
-
-    def _is_not_available(self, values: pd.DataFrame) -> pd.Series:
-        """AIS writes an unknown position as latitude 91."""
-        return (values.iloc[:, 0] == 91) & self._is_earth
-
-    def _is_outside(self, values: pd.DataFrame) -> pd.Series:
-        if self.manifold.coordinate_unit == "radians":
-            return np.isinf(values).any(axis=1)
-        if not self._is_earth:
-            return (values.pow(2).sum(axis=1).pow(0.5) - 1).abs() > 1e-3
-        lat, lon = values.iloc[:, 0], values.iloc[:, 1]
-        is_beyond = (lat.abs() > 90) & (lat != 91)
-        # Under one name for the other, even a few large latitudes are a swap and not typing errors.
-        fits_swapped = (lon.abs() <= 90) & (lat.abs() <= 360)
-        if is_beyond.mean() > 0.01 and fits_swapped[lat.notna() & lon.notna()].all():
-            first, second = (self._label(index) for index in values.columns)
-            raise InputError(
-                f"{is_beyond.sum()} of {len(lat)} latitudes exceed 90, so the columns may be "
-                f"swapped. If so, use data.columns.lat={second} data.columns.lon={first}."
-            )
-        return is_beyond | (lon < -360) | (lon > 360)
 
     def _screen(
         self, reasons: dict[str, pd.Series], needed: list[int]
@@ -267,3 +232,7 @@ class Reader:
         if not is_kept.any():
             raise InputError("every row is empty or NaN in a needed column. Check data.columns.")
         return is_kept, dropped
+
+
+def _any(flags: Sequence[pd.Series | pd.DataFrame]) -> pd.Series:
+    return pd.concat(flags, axis=1).any(axis=1)

@@ -37,6 +37,9 @@ class Table:
     def width(self) -> int:
         return len(self.names) if self.names else self.cells.columns.max() + 1
 
+    def label(self, index: int) -> str | int:
+        return self.names[index] if self.names else index
+
 
 #: Given the first rows, the columns that are worth keeping of a large file.
 Needs = Callable[[Table], Iterable[int]]

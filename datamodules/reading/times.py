@@ -1,5 +1,6 @@
 """The time of each row. What cannot be read is NaN."""
 
+import math
 from collections.abc import Sequence
 from itertools import takewhile
 
@@ -18,6 +19,7 @@ _COMPACT = (
     r"(?: ?(?P<hour>[01]\d|2[0-3])(?P<minute>[0-5]\d)?(?P<second>[0-5]\d)?)?$"
 )
 _PARTS = ("year", "month", "day", "hour", "minute", "second")
+_SECONDS_A_DAY, _DAYS_A_YEAR = 86_400, 365.2425
 
 
 def read_clock(table: Table, columns: list[int], day_first: bool | None) -> tuple[pd.Series, bool]:
@@ -37,6 +39,15 @@ def read_clock(table: Table, columns: list[int], day_first: bool | None) -> tupl
     times, dated = _as_times(distinct, day_first)
     rows = pd.Index(distinct).get_indexer(joined)
     return pd.Series(times.to_numpy()[rows], cells.index), dated
+
+
+def read_phase(table: Table, column: int, period: str, day_first: bool | None) -> pd.Series:
+    """A `year` or a `day` as a turn, in radians: of dates, or of days from 1 or hours from 0."""
+    times, dated = read_clock(table, [column], day_first)
+    if dated:
+        return times / (_SECONDS_A_DAY * (_DAYS_A_YEAR if period == "year" else 1)) % 1 * math.tau
+    shares = (times - 1) / _DAYS_A_YEAR if period == "year" else times / 24
+    return (shares * math.tau).mask((shares < -0.01) | (shares > 1.01), math.inf)
 
 
 def time_columns(table: Table, choice: Column | Sequence[Column] | None) -> list[int]:

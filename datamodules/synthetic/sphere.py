@@ -30,7 +30,7 @@ class FourModes(SphereTarget):
         return self.at(longitude, -southing)
 
     def draw(self, count: int, generator: Generator) -> Tensor:
-        return self.manifold.kernel.sample(
+        return self.manifold.require_kernel().sample(
             resample(self.centres, count, generator), _CONCENTRATION**-0.5, generator
         )
 

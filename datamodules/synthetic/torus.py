@@ -55,7 +55,9 @@ class VonMisesMixture(FlatTorusTarget):
         self.centres = manifold.from_coordinates(centres).double()
 
     def draw(self, count: int, generator: Generator) -> Tensor:
-        return self.manifold.kernel.sample(resample(self.centres, count, generator), 1.0, generator)
+        return self.manifold.require_kernel().sample(
+            resample(self.centres, count, generator), 1.0, generator
+        )
 
     def true_log_prob(self, x: Tensor) -> Tensor:
         terms = (x.unsqueeze(-2) - self.centres.to(x)).cos().sum(-1)
@@ -68,7 +70,7 @@ class Correlated(FlatTorusTarget):
     _PHASE = 1.94
 
     def draw(self, count: int, generator: Generator) -> Tensor:
-        total = self.manifold.kernel.sample(
+        total = self.manifold.require_kernel().sample(
             torch.full((count, 2), self._PHASE).double(), 1.0, generator
         )[:, 0]
         u = math.tau * shares(count, generator)

@@ -2,6 +2,10 @@
 
 import math
 
+import torch
+from torch import Generator, Tensor
+
+from rnsde_lightning.manifolds import Manifold
 from rnsde_lightning.mixtures import KernelMixture, bandwidth_ladder, neighbour_distances
 from rnsde_lightning.models import DensityModel
 from rnsde_lightning.tensors import seeded
@@ -11,6 +15,7 @@ _HELD_OUT = 1024
 _STRATA = 8
 _PATHS = 4
 _UNIFORM_SHARE = 0.05
+_POOL_PER_DRAW = 16
 
 
 def total_mass(
@@ -18,24 +23,43 @@ def total_mass(
 ) -> tuple[float, float]:
     """∫ exp(log_prob) and its standard error, by importance sampling.
 
-    The proposal is a kernel estimate of the model's samples. Its own density is exact, and its
-    uniform part finds mass that `log_prob` claims and `sample` never visits.
+    The proposal follows the model's samples. Its own density is exact, and its uniform part finds
+    mass that `log_prob` claims and `sample` never visits.
     """
     manifold = model.manifold
-    # Kernels fit worse in more dimensions, where it takes more of everything.
-    effort = 1 if manifold.dim <= 2 else 4
+    # Proposals fit worse in more dimensions, where it takes more of everything.
+    effort = 1 if manifold.dim <= 4 else 4
     samples = model.sample(effort * _CENTRES + _HELD_OUT, seed, time=time)
+    propose = _from_kernels if manifold.kernel else _from_pool
+    x, log_proposal = propose(
+        manifold, samples, effort * draws, seeded(seed, 1, device=model.device)
+    )
+    log_density = model.log_prob(x, time=time, paths=_PATHS, seed=seed + 1)
+    ratios = (log_density - log_proposal).double().exp()
+    return float(ratios.mean()), float(ratios.std()) / math.sqrt(len(ratios))
+
+
+def _from_kernels(
+    manifold: Manifold, samples: Tensor, count: int, generator: Generator
+) -> tuple[Tensor, Tensor]:
     centres, held_out = samples[_HELD_OUT:], samples[:_HELD_OUT]
-    embedded = manifold.kernel.to_spheres(centres)
+    embedded = manifold.require_kernel().embed(centres)
     by_crowding = centres[neighbour_distances(embedded, [8], embedded)[0].argsort()]
     proposal = KernelMixture(manifold, by_crowding, bandwidth_ladder(embedded), _STRATA)
     proposal.fit(held_out)
     proposal.weights *= 1 - _UNIFORM_SHARE
     proposal.weights[-1] += _UNIFORM_SHARE
-    x = proposal.sample(effort * draws, seeded(seed, 1, device=model.device))
-    ratios = (
-        (model.log_prob(x, time=time, paths=_PATHS, seed=seed + 1) - proposal.log_prob(x))
-        .double()
-        .exp()
-    )
-    return float(ratios.mean()), float(ratios.std()) / math.sqrt(len(ratios))
+    x = proposal.sample(count, generator)
+    return x, proposal.log_prob(x)
+
+
+def _from_pool(
+    manifold: Manifold, samples: Tensor, count: int, generator: Generator
+) -> tuple[Tensor, Tensor]:
+    """Draws from a pool of uniform points, the more often the closer the samples crowd there."""
+    pool = manifold.uniform(_POOL_PER_DRAW * count, generator, samples.dtype)
+    gaps = neighbour_distances(manifold.embed(samples), [8], manifold.embed(pool))[0]
+    chances = (-manifold.dim * gaps.double().log()).softmax(0)
+    chances = torch.lerp(chances, torch.full_like(chances, 1 / len(pool)), _UNIFORM_SHARE)
+    rows = chances.multinomial(count, replacement=True, generator=generator)
+    return pool[rows], (chances[rows] * len(pool) / manifold.volume).log()

@@ -14,7 +14,7 @@ from rnsde_lightning.tensors import Array, as_tensor, seeded
 
 if TYPE_CHECKING:
     from rnsde_lightning.manifolds.atlas import Atlas
-    from rnsde_lightning.manifolds.kernel import VonMisesKernel
+    from rnsde_lightning.manifolds.kernel import Kernel
 
 
 class Manifold(geoopt.Manifold):
@@ -38,10 +38,13 @@ class Manifold(geoopt.Manifold):
     flat_scale: float
     #: Names of the columns of `to_coordinates`.
     coordinate_names: tuple[str, ...]
-    #: Their unit: "degrees" of latitude and longitude, "radians", or None for a unit vector.
+    #: Their kind: "degrees" of latitude and longitude, "radians", "rotation", "length", "mixed",
+    #: or None where they are the point's own components.
     coordinate_unit: str | None = "radians"
-    #: Whether it offers `logmap` and `chart_velocity`.
-    has_logmap = False
+    #: Whether it offers `logmap`, `chart_velocity` and `log_exp_volume`; and whether `transport`.
+    has_logmap, has_transport = False, True
+    #: Width of `harmonics`.
+    harmonic_count = 0
     #: What route errors are multiplied by: the Earth's radius on its sphere, and otherwise 1.
     radius_km = 1.0
 
@@ -51,9 +54,19 @@ class Manifold(geoopt.Manifold):
         """Constructor arguments, as numbers and tensors, from which a checkpoint rebuilds this."""
 
     @property
-    @abstractmethod
-    def kernel(self) -> VonMisesKernel:
-        """A bump of known mass, for kernel estimates."""
+    def factors(self) -> tuple[Manifold, ...]:
+        """What it is a product of."""
+        return (self,)
+
+    @property
+    def kernel(self) -> Kernel | None:
+        """A bump of known mass, where the manifold has one."""
+        return None
+
+    def require_kernel(self) -> Kernel:
+        if self.kernel is None:
+            raise InputError(f"{self!r} has no kernel of known mass. Use model=rnsde.")
+        return self.kernel
 
     @property
     def atlas(self) -> Atlas | None:
@@ -77,6 +90,14 @@ class Manifold(geoopt.Manifold):
         """How fast v must change for exp_x(v) to move with this velocity."""
         raise NotImplementedError
 
+    def log_exp_volume(self, x: Tensor, v: Tensor) -> Tensor:
+        """The log of the factor by which exp_x scales volume at v, [...]."""
+        raise NotImplementedError
+
+    def harmonics(self, x: Tensor) -> Tensor:
+        """Smooth functions of size 1 that show networks what `embed` hides, [..., count]."""
+        return x[..., :0]
+
     @abstractmethod
     def from_coordinates(self, coordinates: Array) -> Tensor:
         """[..., len(coordinate_names)] to points."""
@@ -89,12 +110,21 @@ class Manifold(geoopt.Manifold):
     def embed(self, x: Tensor) -> Tensor:
         """A seam-free isometric embedding in Euclidean space."""
 
-    @abstractmethod
     def tangent(self, x: Tensor, raw: Tensor) -> Tensor:
         """Maps [..., noise_dim] to the tangent space at x, linearly and smoothly in x.
 
         A standard normal vector becomes a standard normal tangent vector.
         """
+        return self.proju(x, raw)
+
+    def inner(
+        self, x: Tensor, u: Tensor, v: Tensor | None = None, *, keepdim: bool = False
+    ) -> Tensor:
+        """The metric. Unless a subclass has another, it is the Euclidean one of the components."""
+        return (u * (u if v is None else v)).sum(-1, keepdim=keepdim)
+
+    def egrad2rgrad(self, x: Tensor, u: Tensor) -> Tensor:
+        return self.proju(x, u)
 
     @abstractmethod
     def frame(self, x: Tensor) -> Tensor:
@@ -104,9 +134,9 @@ class Manifold(geoopt.Manifold):
     def flow(self, x: Tensor, v: Tensor) -> tuple[Tensor, Tensor]:
         """Follows the geodesic from x with velocity v for unit time: its end and last velocity."""
 
-    @abstractmethod
     def transport(self, x: Tensor, v: Tensor, vectors: Tensor) -> Tensor:
         """Carries `vectors` [..., k, point_dim] in parallel along the geodesic of `flow`."""
+        raise NotImplementedError
 
     @abstractmethod
     def dist(self, x: Array, y: Array, *, keepdim: bool = False) -> Tensor:

@@ -61,13 +61,6 @@ class FlatTorus(Manifold):
     def proju(self, x: Tensor, u: Tensor) -> Tensor:
         return torch.broadcast_tensors(x, u)[1]
 
-    tangent = egrad2rgrad = proju  # type: ignore[assignment]
-
-    def inner(
-        self, x: Tensor, u: Tensor, v: Tensor | None = None, *, keepdim: bool = False
-    ) -> Tensor:
-        return (u * (u if v is None else v)).sum(-1, keepdim=keepdim)
-
     def frame(self, x: Tensor) -> Tensor:
         return torch.diag_embed(torch.ones_like(x))
 
@@ -86,6 +79,9 @@ class FlatTorus(Manifold):
 
     def chart_velocity(self, x: Tensor, v: Tensor, velocity: Tensor) -> Tensor:
         return velocity
+
+    def log_exp_volume(self, x: Tensor, v: Tensor) -> Tensor:
+        return torch.zeros_like(v[..., 0])
 
     def dist(self, x: Array, y: Array, *, keepdim: bool = False) -> Tensor:
         return vector_norm(self.logmap(x, y), dim=-1, keepdim=keepdim)

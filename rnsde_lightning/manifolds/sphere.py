@@ -92,9 +92,6 @@ class Sphere(Manifold, geoopt.Sphere):
     def proju(self, x: Tensor, u: Tensor) -> Tensor:
         return torch.addcmul(u, _dot(x, u), x, value=-1)
 
-    def tangent(self, x: Tensor, raw: Tensor) -> Tensor:
-        return self.proju(x, raw)
-
     def frame(self, x: Tensor) -> Tensor:
         # The reflection that swaps x with the farther pole carries the other axes to a frame.
         axes = torch.eye(self.point_dim, dtype=x.dtype, device=x.device)
@@ -136,6 +133,9 @@ class Sphere(Manifold, geoopt.Sphere):
         # The chart ends at the antipode, where the stretch across the geodesic is infinite.
         stretch = (angle / sin.abs()).clamp_max(10)
         return speed * heading + stretch * (velocity - speed * onward)
+
+    def log_exp_volume(self, x: Tensor, v: Tensor) -> Tensor:
+        return (self.dim - 1) * (_length(v)[..., 0] / math.pi).sinc().abs().log()
 
     def dist(self, x: Array, y: Array, *, keepdim: bool = False) -> Tensor:
         x, y = as_tensors(x, y)

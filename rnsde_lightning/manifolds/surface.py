@@ -1,15 +1,13 @@
 """Closed surfaces whose geodesics have no closed form."""
 
 from abc import abstractmethod
-from dataclasses import replace
-from functools import cached_property
 
 import torch
 from torch import Generator, Tensor
 
 from rnsde_lightning.manifolds.atlas import Atlas
 from rnsde_lightning.manifolds.base import Manifold
-from rnsde_lightning.manifolds.kernel import VonMisesKernel
+from rnsde_lightning.manifolds.kernel import Kernel
 from rnsde_lightning.tensors import Array, as_tensor, as_tensors, uniform
 
 # The length of a substep in `expmap`, in radii of curvature, and the most that it takes.
@@ -50,9 +48,9 @@ class Surface(Manifold):
     def flat_scale(self) -> float:  # type: ignore[override]
         return self.curvature_radius / 2
 
-    @cached_property
-    def kernel(self) -> VonMisesKernel:
-        return replace(self.domain.kernel, log_stretch=self.log_stretch)
+    @property
+    def kernel(self) -> Kernel | None:
+        return self.domain.kernel
 
     def from_coordinates(self, coordinates: Array) -> Tensor:
         q = self._as_coordinates(coordinates)

@@ -50,6 +50,7 @@ class DriftNetwork(nn.Module):
         self.space = FourierFeatures(len(centre), features, 1 / spread, 1 / min(finest, spread))
         self.grid = GridFeatures(len(centre), **grids) if grids else None
         details = len(grids["cells"]) * CHANNELS if grids else 0
+        details += manifold.harmonic_count
         self.time = TimeFeatures(_TIME_FEATURES)
         self.from_space = nn.Linear(features, width, bias=False)
         self.from_context = nn.Linear(len(centre) + _TIME_FEATURES + conditions + details, width)
@@ -74,6 +75,7 @@ class DriftNetwork(nn.Module):
         position = embedded * (blur.square() + self.spread**2 / embedded.shape[-1]).rsqrt()
         timing = torch.cat([self.time(time), *conditions], -1)
         details = [self.grid(embedded, blur)] if self.grid else []
+        details.append(self.manifold.harmonics(x))
         context = torch.cat([position, timing.expand(len(x), -1), *details], -1)
         with autocast(x.device, self.mixed_precision):
             hidden = self.from_space(features) + self.from_context(context)

@@ -10,13 +10,12 @@ from matplotlib.figure import Figure
 from torch import Tensor
 
 from rnsde_lightning.manifolds import Manifold
-from rnsde_lightning.manifolds.surface import Surface
 from rnsde_lightning.models import DensityModel, RouteModel
 from rnsde_lightning.plots.curves import curves_figure
 from rnsde_lightning.plots.density import density_figure, pairs_figure, paths_figure, samples_figure
 from rnsde_lightning.plots.evolution import EvolutionPlot
+from rnsde_lightning.plots.manifolds import own_figures
 from rnsde_lightning.plots.routes import draw_bundles, lead_figure, routes_figure
-from rnsde_lightning.plots.surface import surface_figure
 from rnsde_lightning.plots.views import CoordinateView, View
 from rnsde_lightning.plots.world import WorldView
 from rnsde_lightning.populations import Split
@@ -43,7 +42,7 @@ def draw_figures(
     folder.mkdir(parents=True, exist_ok=True)
     manifold, pooled = model.manifold, _few(torch.cat(split.train.points))
     view = choose_view(manifold, pooled, labels, is_earth)
-    figures = dict(_law_figures(view, model, split))
+    figures = dict(_law_figures(view, model, split, folder))
     if len(history):
         figures["learning_curves"] = curves_figure(history)
     if len(labels) > 1 and (paths := model.paths(_PATHS, seed=0)) is not None:
@@ -86,6 +85,11 @@ def draw_route_figures(
     return save_figures(folder, figures)
 
 
+def has_map(manifold: Manifold) -> bool:
+    """Whether a view shows all of it, so that a density can be drawn there."""
+    return manifold.dim == 2 and manifold.atlas is not None
+
+
 def choose_view(manifold: Manifold, around: Tensor, labels: Sequence[str], is_earth: bool) -> View:
     is_map = manifold.coordinate_unit == "degrees"
     return WorldView(manifold, around, is_earth) if is_map else CoordinateView(manifold, labels)
@@ -102,16 +106,17 @@ def _few(points: Tensor) -> Tensor:
     return subsample(points, _SCATTER_POINTS, seeded(0))
 
 
-def _law_figures(view: View, model: DensityModel, split: Split) -> Iterator[tuple[str, Figure]]:
+def _law_figures(
+    view: View, model: DensityModel, split: Split, folder: Path
+) -> Iterator[tuple[str, Figure]]:
     manifold, last = model.manifold, _few(split.train.points[-1])
-    samples = model.sample(_DENSITY_SAMPLES if manifold.dim == 2 else len(last), seed=0)
+    samples = model.sample(_DENSITY_SAMPLES if has_map(manifold) else len(last), seed=0)
     matched = samples[: len(last)]
-    if manifold.dim == 2:
+    if has_map(manifold):
         yield "density", density_figure(view, samples, split.test.points[-1][:1000])
-    elif isinstance(view, CoordinateView):
+    elif isinstance(view, CoordinateView) and manifold.dim != 2:
         yield "pairs", pairs_figure(view, last, matched)
-    if isinstance(manifold, Surface):
-        yield "surface", surface_figure(manifold, last, matched)
+    yield from own_figures(manifold, model, last, matched.cpu(), folder).items()
     if len(model.times) > 1 and len(manifold.coordinate_names) > 1:
         yield "samples", _snapshots_figure(view, model, split)
     elif len(manifold.coordinate_names) > 1:

@@ -14,6 +14,7 @@ from matplotlib.image import AxesImage
 from torch import Tensor
 
 from rnsde_lightning.manifolds import Manifold
+from rnsde_lightning.tensors import seeded
 
 _PIXELS = 180_000
 
@@ -86,18 +87,22 @@ class CoordinateView(View):
     def __init__(self, manifold: Manifold, labels: Sequence[str]) -> None:
         self.is_angular = manifold.coordinate_unit == "radians" and manifold.atlas is not None
         self.labels = [f"{label} (°)" if self.is_angular else label for label in labels]
-        bounds = (
-            manifold.atlas.bounds if self.is_angular and manifold.atlas else [(-1, 1)] * len(labels)
-        )
+        if self.is_angular and manifold.atlas:
+            bounds = list(manifold.atlas.bounds)
+        else:
+            spread = manifold.to_coordinates(manifold.uniform(20_000, seeded(0)))
+            bounds = list(zip(spread.amin(0).tolist(), spread.amax(0).tolist(), strict=True))
         self.factor = float(np.rad2deg(1)) if self.is_angular else 1.0
         self.limits = [(low * self.factor, high * self.factor) for low, high in bounds]
-        super().__init__(manifold, (*self.limits[0], *self.limits[min(1, len(labels) - 1)]))
+        # Longitude runs across, also as part of a product.
+        self.shown = [1, 0] if manifold.coordinate_names[0] == "lat" else [0, min(1, len(labels) - 1)]
+        super().__init__(manifold, (*self.limits[self.shown[0]], *self.limits[self.shown[1]]))
 
     def coordinates(self, x: Tensor) -> np.ndarray:
         return self.manifold.to_coordinates(x.cpu()).numpy() * self.factor
 
     def project(self, x: Tensor) -> np.ndarray:
-        return self.coordinates(x)[..., :2]
+        return self.coordinates(x)[..., self.shown]
 
     @cached_property
     def pixel_points(self) -> Tensor:
@@ -112,8 +117,8 @@ class CoordinateView(View):
         return geometry.log_volume.exp().numpy() * self.pixel_area / self.factor**2
 
     def _decorate(self, axes: Axes) -> None:
-        axes.set_xlabel(self.labels[0], parse_math=False)
-        axes.set_ylabel(self.labels[1], parse_math=False)
+        axes.set_xlabel(self.labels[self.shown[0]], parse_math=False)
+        axes.set_ylabel(self.labels[self.shown[1]], parse_math=False)
         if self.is_angular:
             axes.set(
                 xticks=np.linspace(*self.extent[:2], 5), yticks=np.linspace(*self.extent[2:], 5)

@@ -2,6 +2,8 @@
 
 from torch import Tensor
 
+from rnsde_lightning.errors import InputError
+from rnsde_lightning.manifolds import Manifold
 from rnsde_lightning.solvers.base import Increment, State
 from rnsde_lightning.solvers.geodesic_walk import GeodesicWalk
 
@@ -15,6 +17,11 @@ class FrameBundle(GeodesicWalk):
     """
 
     name = "frame_bundle"
+
+    def __init__(self, manifold: Manifold) -> None:
+        super().__init__(manifold)
+        if not manifold.has_transport:
+            raise InputError(f"{manifold!r} has no parallel transport. Use solver=geodesic_walk.")
 
     def init(self, x: Tensor) -> State:
         return super().init(x)._replace(frame=self.manifold.frame(x))

@@ -47,7 +47,7 @@ def fit(
     """
     _check_call(manifold, model, settings)
     x = manifold.as_points(x).detach()
-    where = {"devices": [x.device.index]} if x.is_cuda else {}
+    where: dict[str, Any] = {"devices": [x.device.index]} if x.is_cuda else {}
     x = manifold.projx(x.reshape(-1, manifold.point_dim).cpu())
     moments, dated = (None, False) if times is None else _as_moments(times, len(x))
     split = split_points(x, equal_point_groups(manifold, x), seed, 0.0, moments, dated)

@@ -10,7 +10,7 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 class BudgetBar(Callback):
     """In a file or a pipe, where a bar cannot move, it prints a line at each validation."""
 
-    def on_train_start(self, trainer: Trainer, task: LightningModule) -> None:
+    def on_train_start(self, trainer: Trainer, task: Any) -> None:
         columns = (
             BarColumn(),
             TaskProgressColumn(),
@@ -20,7 +20,7 @@ class BudgetBar(Callback):
         console = Console(stderr=True, highlight=False, quiet=not trainer.is_global_zero)
         self._bar = Progress("Training", *columns, console=console, refresh_per_second=2)
         self._row = self._bar.add_task("", total=1.0)
-        self._shown = 0
+        self._shown = len(task.history)
         self._latest: dict[str, float] = {}
         self._bar.start()
 

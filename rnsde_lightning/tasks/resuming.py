@@ -10,8 +10,8 @@ import torch
 from pytorch_lightning import Callback, Trainer
 from pytorch_lightning.utilities.exceptions import SIGTERMException
 
+from rnsde_lightning.checkpoint import save_tensors
 from rnsde_lightning.errors import InputError
-from rnsde_lightning.files import replacing
 
 _VERSION = 1
 _SECONDS_PER_SAVE = 15.0
@@ -64,8 +64,7 @@ class Resumable(Callback):
         self._handler(signal.SIGTERM, None)
 
     def _write(self, task: Any) -> None:
-        with replacing(self.path) as scratch:
-            torch.save({"format_version": _VERSION, **task.training_state()}, scratch)
+        save_tensors({"format_version": _VERSION, **task.training_state()}, self.path)
         self._due = time.monotonic() + _SECONDS_PER_SAVE
 
     def _read(self) -> dict[str, Any]:

@@ -87,7 +87,7 @@ def train(task: Task, data: SplitDataModule, trainer: Trainer, state: Path | Non
     device = trainer.strategy.root_device
     task.trainer = trainer
     if state is not None:
-        trainer.callbacks.append(Resumable(state))  # type: ignore[attr-defined]
+        trainer.callbacks.insert(0, Resumable(state))  # type: ignore[attr-defined]
     task.prepare(data.split, device)
     if task.model.default_steps:
         try:

@@ -60,8 +60,8 @@ class FlowMatching(ODEFlow):
         if self.network == "plain":
             self.field = PlainField(self.domain, width, depth, nn.SiLU)
         else:
-            sizes = {"width": width, "depth": depth, "features": width, "mixed_precision": False}
-            self.field = DriftNetwork(self.domain, **layout["scales"], **sizes)
+            sizes = layout["scales"] | {"width": width, "depth": depth, "features": width}
+            self.field = DriftNetwork(self.domain, mixed_precision=False, **sizes)
 
     def grid(self, steps: int) -> list[float]:
         # Paths turn sharply as they reach the data.

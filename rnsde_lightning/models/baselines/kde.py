@@ -25,7 +25,7 @@ class KDE(DensityModel):
 
     def __init__(self, manifold: Manifold, min_scale: float = 0.0) -> None:
         super().__init__(manifold)
-        self.min_scale = min_scale
+        self.min_scale, self.kernel = min_scale, manifold.require_kernel()
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -33,7 +33,7 @@ class KDE(DensityModel):
 
     def prepare(self, train: Populations, val: Populations, generator: Generator) -> None:
         points = self.only_cloud(train)
-        bandwidths = bandwidth_ladder(self.manifold.kernel.to_spheres(points), self.min_scale)
+        bandwidths = bandwidth_ladder(self.kernel.embed(points), self.min_scale)
         self.build({"times": [0.0], "dated": False, "count": len(points), "bandwidths": bandwidths})
         self.mixture.centres.copy_(points)
         self.mixture.fit(val.points[0])

@@ -11,6 +11,8 @@ from rnsde_lightning.errors import (
     require_share,
 )
 
+_MOST_STEPS = 4096
+
 
 @dataclass(frozen=True)
 class SinkhornSettings:
@@ -77,6 +79,8 @@ def check_network(settings: Any, *optional_sizes: str) -> None:
     unset = {size for size in optional_sizes if getattr(settings, size) is None}
     sizes = sorted({"width", "features", *optional_sizes} - unset)
     require_count(**{f"model.{size}": getattr(settings, size) for size in sizes})
+    if (settings.steps or 0) > _MOST_STEPS:
+        raise InputError(f"model.steps is {settings.steps:,}, and the limit is {_MOST_STEPS:,}.")
     require_positive(**{"model.kantorovich_weight": settings.kantorovich_weight})
     require_share(**{"model.dropout": settings.dropout or 0})
     if settings.dropout == 1:

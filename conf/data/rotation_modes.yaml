@@ -1,0 +1,5 @@
+defaults:
+  - modes
+  - _self_
+
+modes: 16
