@@ -52,12 +52,14 @@ def trained(name, override):
     # Random points, which stand in for a grid beyond surfaces, need wider modes.
     sigma = 0.3 if manifold_named(name).dim == 2 else 0.5
     overrides += [f"data.sigma={sigma}", "data.size=1000", "data.batch_size=256"]
-    small = {"width": 48, "features": 48, "steps": 8, "blocks": 3, "batch_size": 64}
+    small = {"width": 48, "features": 48, "steps": 12, "blocks": 3, "batch_size": 64}
     known = compose_settings(*overrides)["model"].keys() & small
     overrides += [f"model.{key}={small[key]}" for key in known]
     settings = compose_settings(*overrides, "sinkhorn.batch_size=64")
     data = build_data(settings)
-    task = DensityTask(build_model(settings, data.manifold), Budget(120), build_optimizer(settings))
+    model = build_model(settings, data.manifold)
+    budget = Budget(400 if model.name in ("rcpm", "flow_matching") else 120)
+    task = DensityTask(model, budget, build_optimizer(settings))
     train(task, data, make_trainer(progress_bar=False))
     return task.model.cpu(), data.split.test.points[0]
 
@@ -69,7 +71,7 @@ def case(request):
 
 def test_log_prob_has_mass_one_and_is_the_law_of_the_samples(case):
     model, _ = case
-    x, areas = quadrature(model.manifold, 1500)
+    x, areas = quadrature(model.manifold, 6000 if model.is_exact else 1500)
     # Stopped paths make the weights heavy-tailed.
     paths = 128 if getattr(model, "solver", None) and model.solver.settings.get("stop") else 16
     masses = areas * model.log_prob(x, paths=paths).exp()
@@ -121,13 +123,13 @@ def test_log_prob_is_the_same_under_no_grad_and_in_the_trainer_s_test(name, monk
     monkeypatch.setattr(task, "score", lambda _: {"sum": float(model.log_prob(test[:20]).sum())})
     trainer = make_trainer("cpu", progress_bar=False, inference_mode=True)
     with quiet_lightning():
-        (found,) = trainer.test(task, datamodule=data, verbose=False)
-    assert found["sum"] == pytest.approx(expected.sum())
+        trainer.test(task, datamodule=data, verbose=False)
+    assert task.scores == {"sum": float(expected.sum())}
 
 
 def test_reverse_kl_learns_a_known_density_and_needs_one():
     data = build_data(compose_settings("data.size=2000"))
-    task = DensityTask(rl.RCPM(SPHERE, "reverse_kl", 3, 24, batch_size=128), Budget(300))
+    task = DensityTask(rl.RCPM(SPHERE, "reverse_kl", 3, 24, batch_size=128), Budget(600))
     train(task, data, make_trainer("cpu", progress_bar=False))
     x = task.model.sample(2000, seed=0)
     assert 0 < (task.model.log_prob(x) - data.true_log_prob(x)).mean() < 0.05

@@ -165,7 +165,9 @@ def test_path_density_is_the_law_of_the_sampler(name, solver):
     manifold = manifold_named(name)
 
     def drift(t, x):
-        return manifold.tangent(x, 2 * manifold.embed(x)[:, -1:].expand(-1, manifold.noise_dim) + 1)
+        raw = 2 * manifold.embed(x)[:, -1:].expand(-1, manifold.noise_dim) + 1
+        # In more dimensions the same drift would give the weights heavy tails.
+        return manifold.tangent(x, raw * (2 / manifold.dim) ** 2)
 
     def diffusion(t):
         return manifold.mixing_scale * (1 - 1.2 * t)

@@ -223,4 +223,5 @@ def test_the_transport_map_carries_new_points_to_the_target(name):
     with torch.no_grad():
         moved = move(cloud(manifold, 500, 0.1, start))
     assert manifold.dist(move(start), end) < 0.04
-    assert manifold.dist(moved, end).square().mean().sqrt() == pytest.approx(0.1 * 2**0.5, rel=0.2)
+    spread = manifold.dist(moved, end).square().mean().sqrt()
+    assert spread == pytest.approx(0.1 * manifold.dim**0.5, rel=0.2)

@@ -1,6 +1,7 @@
 defaults:
   - points
   - _self_
+  - override /optimizer@_global_.optimizer: adamw_slow
 
 _target_: datamodules.snapshots.Snapshots
 bins: null  # pool the times into this many intervals

@@ -22,11 +22,11 @@ _PHASES = {
 }
 
 
-def _prepared(*overrides: str) -> tuple[DensityModel, Batch]:
+def _prepared(*overrides: str) -> tuple[rl.RNSDE, Batch]:
     settings = compose_settings(*overrides)
     data = build_data(settings)
     model = build_model(settings, data.manifold)
-    assert isinstance(model, DensityModel)
+    assert isinstance(model, rl.RNSDE)
     model.prepare(data.split.train, data.split.val, seeded(0))
     return model, data.split.train.draw(data.batch_size, seeded(0))
 
@@ -34,8 +34,7 @@ def _prepared(*overrides: str) -> tuple[DensityModel, Batch]:
 def _train(model: DensityModel, batch: Batch, share: float) -> None:
     optimizer = model.default_optimizer(model.parameters())
     optimizer.param_groups[0]["lr"] = 1e-5
-    # Only every eighth step of the Kantorovich phase has that loss.
-    for step in range(0, 8 * _STEPS, 8) if share > 0.6 else range(_STEPS):
+    for step in range(_STEPS):
         optimizer.zero_grad()
         model.loss(batch, Progress(step, share), seeded(step))["loss"].backward()
         optimizer.step()
@@ -67,6 +66,7 @@ def calls(folder: Path) -> list[dict[str, str]]:
 
     timed = {
         "`sample`": (lambda size: model.sample(size), (100, 50_000)),
+        "`quick().sample`": (lambda size: model.quick().sample(size), (50_000,)),
         "`log_prob`": (lambda size: model.log_prob(targets[:size]), (10, 2000)),
         "`simulate`, 100 steps": (
             lambda size: rl.simulate(sphere, sphere.uniform(size)),

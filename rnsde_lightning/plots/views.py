@@ -95,7 +95,9 @@ class CoordinateView(View):
         self.factor = float(np.rad2deg(1)) if self.is_angular else 1.0
         self.limits = [(low * self.factor, high * self.factor) for low, high in bounds]
         # Longitude runs across, also as part of a product.
-        self.shown = [1, 0] if manifold.coordinate_names[0] == "lat" else [0, min(1, len(labels) - 1)]
+        self.shown = (
+            [1, 0] if manifold.coordinate_names[0] == "lat" else [0, min(1, len(labels) - 1)]
+        )
         super().__init__(manifold, (*self.limits[self.shown[0]], *self.limits[self.shown[1]]))
 
     def coordinates(self, x: Tensor) -> np.ndarray:

@@ -112,7 +112,7 @@ class Mesh(Manifold):
     def _of_face(self, table: Tensor, x: Tensor) -> Tensor:
         face = x[..., 3].long()
         rows = self._near(table, x).index_select(0, face.flatten())
-        return rows.view(*face.shape, *table.shape[1:])
+        return rows.view(face.shape + table.shape[1:])
 
     def project(self, coordinates: Tensor) -> Tensor:
         """As `from_coordinates`, but with NaN for what is out of reach."""

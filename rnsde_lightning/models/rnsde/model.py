@@ -82,9 +82,8 @@ class RNSDE(SDEModel[RNSDESettings], DensityModel):
     def default_optimizer(self, parameters: Iterable[Tensor]) -> Optimizer:
         if not self.options.sees_detail:
             return super().default_optimizer(parameters)
-        return torch.optim.AdamW(
-            parameters, lr=6e-3, betas=(0.9, 0.99), weight_decay=0.1, fused=True
-        )
+        rate = 3e-3 if len(self.layout.get("times", ())) > 1 else 6e-3
+        return torch.optim.AdamW(parameters, rate, (0.9, 0.99), weight_decay=0.1, fused=True)
 
     def prepare(self, train: Populations, val: Populations, generator: Generator) -> None:
         first, held_out = train.points[0], val.points[0]

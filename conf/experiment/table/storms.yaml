@@ -1,0 +1,10 @@
+# @package _global_
+defaults:
+  - /tabulate
+
+hydra:
+  sweeper:
+    params:
+      data: hurricanes
+      ++budget.seconds: 150
+      model: rnsde,analogues,geodesic

@@ -1,0 +1,10 @@
+# @package _global_
+defaults:
+  - /tabulate
+
+hydra:
+  sweeper:
+    params:
+      data: vessels
+      ++budget.seconds: 280
+      model: rnsde,analogues,geodesic

@@ -1,0 +1,6 @@
+# For snapshots, where a higher rate interpolates worse.
+defaults:
+  - adamw
+  - _self_
+
+lr: 3.0e-3
