@@ -13,8 +13,15 @@ from omegaconf import DictConfig, OmegaConf
 
 from datamodules.base import ObservedDataModule
 from datamodules.reading import Columns
+from experiments.folder import flatten
 from experiments.launch import CONF, normalise
-from rnsde_lightning.errors import InputError, require_choice, unknown_name
+from rnsde_lightning.errors import (
+    InputError,
+    require_choice,
+    require_count,
+    require_flag,
+    unknown_name,
+)
 from rnsde_lightning.manifolds import Manifold
 from rnsde_lightning.models import Model
 from rnsde_lightning.tasks import Budget, Task
@@ -35,6 +42,7 @@ _SECTIONS = (
     "budget",
 )
 _VALUES = ("seed", "figures", "resume")
+_FLAGS = ("figures", "overwrite", "fill", "logger.enabled", "trainer.progress_bar")
 
 
 def resolve(config: DictConfig) -> Settings:
@@ -46,11 +54,25 @@ def resolve(config: DictConfig) -> Settings:
                 f"{name}.{item}" for name in _SECTIONS for item in settings[name] if item[0] != "_"
             )
             raise unknown_name("setting", key, [*_SECTIONS, *_VALUES, *nested])
-    for name in _SECTIONS:
-        if not isinstance(settings[name], dict):
+    groups = {name: settings[name] for name in _SECTIONS}
+    for name, group in (groups | {"data.columns": _columns(settings)}).items():
+        if not isinstance(group, dict):
             raise InputError(f"{name} is a group of settings, not one value. See --help.")
-    _check_names("data.columns", Columns, settings["data"].get("columns") or {})
+    _check_names("data.columns", Columns, _columns(settings))
+    check_values(settings)
     return settings
+
+
+def check_values(settings: Settings) -> None:
+    """The switches and the seed at the top of any command's config."""
+    flat = flatten(settings)
+    require_flag(**{name: flat[name] for name in _FLAGS if name in flat})
+    if settings["seed"] is not None:
+        require_count(0, seed=settings["seed"])
+
+
+def _columns(settings: Settings) -> Any:
+    return (isinstance(settings["data"], dict) and settings["data"].get("columns")) or {}
 
 
 def compose_settings(*overrides: str) -> Settings:
@@ -65,7 +87,7 @@ def build_data(settings: Settings) -> ObservedDataModule:
 
 
 def build_model(settings: Settings, manifold: Manifold) -> Model:
-    task, kind = (get_object(settings[name]["_target_"]) for name in ("task", "model"))
+    task, kind = (_target(name, settings[name]) for name in ("task", "model"))
     if isinstance(kind, type) and not issubclass(kind, task.model_type):
         raise InputError(
             f"{kind.__name__} does not learn from {task.subject}, which is what this data holds. "
@@ -102,10 +124,22 @@ def build_budget(settings: Settings) -> Budget:
 
 def instantiate(section: str, node: Mapping[str, Any], **given: Any) -> Any:
     """Like Hydra's, but it names unknown keys and lets our own errors through unwrapped."""
-    target = get_object(node["_target_"])
+    target = _target(section, node)
     options = {key: _built(f"{section}.{key}", node[key]) for key in node if key != "_target_"}
     _check_names(section, target, options)
-    return partial(target, **given)(**options)
+    try:
+        return partial(target, **given)(**options)
+    except TypeError as error:
+        raise InputError(f"A setting of {section} is of the wrong kind: {error}") from error
+
+
+def _target(section: str, node: Mapping[str, Any]) -> Any:
+    try:
+        return get_object(node["_target_"])
+    except (KeyError, ImportError) as error:
+        raise InputError(
+            f"{section}._target_ names nothing that can be imported: {error}"
+        ) from error
 
 
 def _built(section: str, value: Any) -> Any:
@@ -115,19 +149,23 @@ def _built(section: str, value: Any) -> Any:
 
 
 def _check_names(section: str, target: Callable[..., Any], options: Mapping[str, Any]) -> None:
-    known = [f"{section}.{name}" for name in _parameters(target) - {"manifold", "params"}]
-    for key in options:
+    kinds = _parameters(target)
+    known = [f"{section}.{name}" for name in kinds.keys() - {"manifold", "params"}]
+    for key, value in options.items():
         require_choice("setting", f"{section}.{key}", known)
+        if value is not None and kinds[key] in (bool, bool | None):
+            require_flag(**{f"{section}.{key}": value})
 
 
-def _parameters(target: Any) -> set[str]:
-    """The names that a target takes, following `**options` to its bases or its `options_type`."""
-    names: set[str] = set()
+def _parameters(target: Any) -> dict[str, Any]:
+    """What a target takes and its types, following `**options` to its bases or `options_type`."""
+    kinds: dict[str, Any] = {}
     for step in getattr(target, "__mro__", [target]):
         parameters = inspect.signature(step).parameters.values()
-        names |= {p.name for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)}
+        named = (p for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY))
+        kinds |= {parameter.name: parameter.annotation for parameter in named}
         if all(p.kind != p.VAR_KEYWORD for p in parameters):
             break
     if options_type := getattr(target, "options_type", None):
-        names |= {field.name for field in dataclasses.fields(options_type)}
-    return names
+        kinds |= {field.name: field.type for field in dataclasses.fields(options_type)}
+    return kinds

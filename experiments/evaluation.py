@@ -7,7 +7,7 @@ from hydra import compose
 from hydra.utils import get_class
 from omegaconf import DictConfig, OmegaConf
 
-from experiments.build import Settings, build_task, instantiate
+from experiments.build import Settings, build_task, check_values, instantiate
 from experiments.folder import CONFIG, Folder, flatten
 from experiments.job import record_inputs, record_scores
 from experiments.tables import show_metrics
@@ -21,6 +21,7 @@ def score_checkpoint(config: DictConfig, path: Path) -> dict[str, float]:
     settings: Any = OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
     for key in settings:
         require_choice("setting", key, _KEYS.split())
+    check_values(settings)
     folder, checkpoint = Folder(path), Path(str(settings["checkpoint"])).expanduser()
     folder.require_unused()
     model = load(checkpoint)

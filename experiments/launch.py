@@ -59,7 +59,7 @@ def _check_groups(arguments: list[str]) -> None:
     for group, _, values in (argument.partition("=") for argument in arguments):
         if group.isidentifier() and (CONF / group).is_dir() and re.fullmatch(r"[\w,]+", values):
             known = [path.stem for path in (CONF / group).glob("*.yaml")]
-            for value in set(values.split(",")) - {"null"}:
+            for value in set(values.split(",")) - ({"null"} if group == "experiment" else set()):
                 require_choice(group, value, known)
 
 

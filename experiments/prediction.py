@@ -11,7 +11,7 @@ from omegaconf import DictConfig, OmegaConf
 from datamodules.reading.observations import Reader
 from datamodules.reading.reports import read_asked
 from datamodules.tracks import TracksFile
-from experiments.build import Settings, instantiate
+from experiments.build import Settings, check_values, instantiate
 from experiments.writing import Output
 from rnsde_lightning.clock import as_duration, show_duration, to_dates
 from rnsde_lightning.errors import InputError, require_choice
@@ -27,6 +27,7 @@ def write_prediction(config: DictConfig) -> None:
     settings: Any = OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
     for key in settings:
         require_choice("setting", key, _KEYS.split())
+    check_values(settings)
     model = load(str(settings["checkpoint"]))
     is_map = model.manifold.coordinate_unit == "degrees"
     output = Output(Path(str(settings["output"])).expanduser(), settings["overwrite"], is_map)

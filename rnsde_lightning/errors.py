@@ -69,6 +69,13 @@ def require_count(minimum: int = 1, /, **values: object) -> None:
         _require_within_limit(name, int(value))
 
 
+def require_flag(**values: object) -> None:
+    """A text such as "no" would count as true."""
+    for name, value in values.items():
+        if not isinstance(value, bool):
+            raise InputError(f"{name} must be true or false, but it is {value!r}.")
+
+
 def require_share(**values: object) -> None:
     for name, value in values.items():
         if not (isinstance(value, Real) and 0 <= float(value) <= 1):

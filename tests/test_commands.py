@@ -172,6 +172,7 @@ def test_other_manifolds_run_to_the_end(overrides, figures, tmp_path, monkeypatc
 
 def test_a_held_out_snapshot_is_scored_against_its_neighbours(tmp_path):
     longer = "budget.steps=300", "model.steps=16", "model.width=48", "model.warm_start=1"
+    longer += ("model.features=48",)
     day = torch.arange(600) % 3
     frame = pd.DataFrame(
         {"day": day, "lat": 3 * torch.randn(600), "lon": 15 * day + 3 * torch.randn(600)}
@@ -212,6 +213,10 @@ def test_a_held_out_snapshot_is_scored_against_its_neighbours(tmp_path):
         ("+manifold=flat_torus model=emsre", "is for spheres"),
         ("+manifold=stiefel solver=frame_bundle", "solver=geodesic_walk"),
         ("data.batch_size=100000000", "the limit is 65,536"),
+        ("model.grids=no", "model.grids must be true or false"),
+        ("data=tracks data.path=a.csv data.day_first=no", "must be true or false"),
+        ("data.columns=3", "group of settings"),
+        ("model._target_=absent.Model", "nothing that can be imported"),
         ("data=lanes model=kde", "does not learn from tracks"),
         ("model=geodesic", "does not learn from points"),
         ("+manifold=torus data=lanes", r"\+manifold=sphere"),

@@ -77,7 +77,7 @@ def test_a_job_that_is_pre_empted_is_requeued_and_carries_on(tmp_path):
         wait_for((tmp_path / "0" / "training.state").exists)
         os.kill(job, signal.SIGUSR2)
     assert sweep.returncode == 0, log()
-    assert (log().count("Requeued job"), log().count("step 500 ")) == (1, 1)
+    assert (log().count("Requeued job"), log().count("%  step 500 ")) == (1, 1)
     assert pd.read_csv(tmp_path / "0" / "history.csv")["step"].tolist() == list(range(50, 1001, 50))
 
 

@@ -35,7 +35,8 @@ CASES = [
     ("sphere", "model=rcpm model.objective=reverse_kl"),
     ("sphere", "model=emsre model.objective=reverse_kl"),
     ("sphere", "model=flow_matching model.network=rnsde"),
-    ("flat_torus", "model=rcpm"),
+    # At the default softness, so few blocks leave spikes that the quadrature cannot resolve.
+    ("flat_torus", "model=rcpm model.softness=0.5"),
     ("torus", "model=mcnf"),
     ("torus", "model=flow_matching"),
     ("so3", "model=flow_matching"),

@@ -8,7 +8,8 @@ import torch
 
 from datamodules.reading import Observations
 from datamodules.routes import RouteDataModule
-from rnsde_lightning.errors import require_count
+from datamodules.synthetic.base import MOST_POINTS
+from rnsde_lightning.errors import InputError, require_count
 from rnsde_lightning.manifolds import Manifold
 from rnsde_lightning.tensors import normal, seeded, uniform
 
@@ -28,6 +29,8 @@ class Lanes(RouteDataModule):
     ) -> None:
         super().__init__(manifold, **options)
         require_count(**{"data.size": size, "data.fixes": fixes})
+        if size * fixes > MOST_POINTS:
+            raise InputError(f"data.size × data.fixes is over the limit of {MOST_POINTS:,} points.")
         self.size, self.fixes = size, fixes
 
     def load(self) -> Observations:

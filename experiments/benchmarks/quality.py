@@ -38,7 +38,7 @@ def quick(folder: Path) -> Table:
     (train,), (test,) = split.train.points, split.test.points
     rows, distances = [], []
     for name, options in (("Warm start alone", {"warm_start": 1.0}), ("Default", {})):
-        model = rl.RNSDE(_SPHERE, **options)  # type: ignore[arg-type]
+        model = rl.RNSDE(_SPHERE, **options)
         rl.fit(train, _SPHERE, _SECONDS, model=model, progress_bar=False)
         clouds = (
             (model.quick().sample(_POINTS, draw), subsample(train, _POINTS, seeded(draw)))

@@ -73,7 +73,7 @@ def make_trainer(
             trainer = Trainer(
                 accelerator=accelerator, callbacks=callbacks, **defaults | ours | options
             )
-    except (MisconfigurationException, TypeError) as error:
+    except (MisconfigurationException, TypeError, ValueError, ImportError) as error:
         raise InputError(f"{error} Check the trainer's settings, or use trainer=cpu.") from error
     return trainer
 

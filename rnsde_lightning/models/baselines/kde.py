@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Generator, Tensor
 
+from rnsde_lightning.errors import require_positive
 from rnsde_lightning.manifolds import Manifold
 from rnsde_lightning.mixtures import KernelMixture, bandwidth_ladder
 from rnsde_lightning.models.density import DensityModel
@@ -25,6 +26,8 @@ class KDE(DensityModel):
 
     def __init__(self, manifold: Manifold, min_scale: float = 0.0) -> None:
         super().__init__(manifold)
+        if min_scale != 0:
+            require_positive(**{"model.min_scale": min_scale})
         self.min_scale, self.kernel = min_scale, manifold.require_kernel()
 
     @property

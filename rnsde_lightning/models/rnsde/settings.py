@@ -7,6 +7,7 @@ from rnsde_lightning.errors import (
     InputError,
     require_choice,
     require_count,
+    require_flag,
     require_positive,
     require_share,
 )
@@ -85,5 +86,4 @@ def check_network(settings: Any, *optional_sizes: str) -> None:
     require_share(**{"model.dropout": settings.dropout or 0})
     if settings.dropout == 1:
         raise InputError("model.dropout must be below 1.")
-    if not isinstance(settings.mixed_precision, bool):
-        raise InputError("model.mixed_precision must be true or false.")
+    require_flag(**{"model.mixed_precision": settings.mixed_precision})
