@@ -111,7 +111,7 @@ def test_a_density_gives_samples_and_scores_each_row_of_a_file(tmp_path):
         ("smaples=3", "Did you mean 'samples'"),
         ("output=a.shp", r"\.csv, \.geojson, \.parquet"),
         ("output=known.csv", "exists.*overwrite=true"),
-        ("output=known.csv overwrite=no", "true or false"),
+        ("overwrite=no", "true or false"),
         (f"at={INPUTS}/tracks_noaa.csv", "'990000001'.*no known fix"),
     ],
 )

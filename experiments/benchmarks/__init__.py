@@ -21,7 +21,7 @@ SWEEPS = {
     "leak_free": ["leak_free", "leak_free_protein"],
     "earthquake": ["random_splits"],
     "rna": ["rna"],
-    "baselines": ["baselines", "rcpm_reverse_kl", "emsre_reverse_kl"],
+    "reverse_kl": ["rcpm_reverse_kl", "emsre_reverse_kl"],
     "ablation": ["solvers", "paper_loss", "flow_networks"],
     "manifolds": ["mesh", "rotations", "hypersphere"],
     "hurricanes": ["snapshots"],

@@ -9,4 +9,4 @@ hydra:
       model: flow_matching
       ++model.network: rnsde
       ++model.depth: 3
-      ++budget.seconds: 30
+      ++budget.seconds: 20

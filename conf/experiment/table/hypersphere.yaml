@@ -8,4 +8,4 @@ hydra:
       ++manifold.dim: 10
       data: modes
       model: rnsde,flow_matching
-      ++budget.seconds: 90
+      ++budget.seconds: 60

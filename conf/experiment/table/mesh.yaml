@@ -7,4 +7,4 @@ hydra:
     params:
       manifold: mesh
       ++manifold.path: ${oc.env:RNSDE_DATA}/spot.obj
-      ++budget.seconds: 90
+      ++budget.seconds: 60

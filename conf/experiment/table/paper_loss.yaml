@@ -9,4 +9,4 @@ hydra:
       model: rnsde_paper
       ++model.restarts: true,false
       ++model.gradient: pathwise,generator
-      ++budget.seconds: 30
+      ++budget.seconds: 20

@@ -10,4 +10,4 @@ hydra:
       ++seed: 0,1,2
       ++data.split: random
       ++model.min_scale: 0.001
-      ++budget.seconds: 60
+      ++budget.seconds: 45

@@ -9,4 +9,4 @@ hydra:
       data: rna
       model: rnsde,kde
       ++data.split: random
-      ++budget.seconds: 480
+      ++budget.seconds: 360

@@ -7,4 +7,4 @@ hydra:
     params:
       manifold: so3
       model: rnsde,flow_matching
-      ++budget.seconds: 90
+      ++budget.seconds: 60

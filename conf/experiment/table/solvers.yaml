@@ -7,4 +7,4 @@ hydra:
     params:
       data: earthquake
       solver: geodesic_walk,chart_euler,frame_bundle
-      ++budget.seconds: 30
+      ++budget.seconds: 20

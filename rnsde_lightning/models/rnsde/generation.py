@@ -17,6 +17,8 @@ QUICK_STEPS = 6
 _DIFFUSION_FREEDOM = 0.7
 # A step is long if σ falls by more than this many e-folds in it.
 _LONG_STEP = 0.6
+# Under more noise than this share of the data's spread, sharpening would move mass between regions.
+_FINE_SHARE = 0.3
 
 
 class Generation(nn.Module):
@@ -28,7 +30,7 @@ class Generation(nn.Module):
     Args:
         correction: A second drift network, for transport to tune beside a denoised one. It and β's
             network mend the error of long steps, so they count with the square of a step's length.
-        sharpness: A factor on the drift. Regression shrinks a network's output, which blurs.
+        sharpness: A factor on the drift at fine scales, where regression shrinks it and so blurs.
     """
 
     #: The drift network's last input: the log of the factor that scales the data's smoothing.
@@ -39,13 +41,14 @@ class Generation(nn.Module):
         drift: nn.Module,
         widest: float,
         narrowest: float,
+        spread: float,
         correction: nn.Module | None = None,
         sharpness: float = 1.0,
     ) -> None:
         super().__init__()
         self.drift = drift
         self.diffusion = DiffusionNetwork(_DIFFUSION_FREEDOM)
-        self.correction, self.sharpness = correction, sharpness
+        self.correction, self.sharpness, self.spread = correction, sharpness, spread
         self.widest, self.narrowest = widest, narrowest
         self.log_range = math.log(widest / narrowest)
         self.register_buffer("smoothing", torch.zeros(1, 1))
@@ -68,7 +71,8 @@ class Generation(nn.Module):
         moment = start if is_long else (start + stop) / 2
         time, scale = x.new_full((1, 1), moment), self.noise_scale(moment)
         inputs = x, time, x.new_full((1, 1), scale)
-        field = self.drift(*inputs, self.smoothing) * (1 if is_long else self.sharpness)
+        is_fine = not is_long and self.noise_scale(start) < _FINE_SHARE * self.spread
+        field = self.drift(*inputs, self.smoothing) * (self.sharpness if is_fine else 1)
         log_factor = self.diffusion(time)
         if self.correction is not None:
             weight = min(1, QUICK_STEPS * (stop - start)) ** 2

@@ -123,7 +123,7 @@ class RNSDE(SDEModel[RNSDESettings], DensityModel):
             finest = math.sqrt(self.sinkhorn.epsilon) * layout["first"]["spread"]
             sizes: dict[str, Any] = layout["first"] | _CORRECTION_NETWORK
             correction = DriftNetwork(self.manifold, finest=finest, mixed_precision=False, **sizes)
-        scales = layout["widest"], layout["narrowest"]
+        scales = layout["widest"], layout["narrowest"], layout["first"]["spread"]
         self.generation = Generation(drift, *scales, correction, layout["sharpness"])
         self.evolution: Evolution | None = None
         if len(self.times) > 1:
