@@ -19,6 +19,8 @@ _DIFFUSION_FREEDOM = 0.7
 _LONG_STEP = 0.6
 # Under more noise than this share of the data's spread, sharpening would move mass between regions.
 _FINE_SHARE = 0.3
+# Transport sees no finer than this share, so there it could only spoil a long step's density.
+_VISIBLE_SHARE = 0.1
 
 
 class Generation(nn.Module):
@@ -76,6 +78,7 @@ class Generation(nn.Module):
         log_factor = self.diffusion(time)
         if self.correction is not None:
             weight = min(1, QUICK_STEPS * (stop - start)) ** 2
+            weight *= not is_long or scale > _VISIBLE_SHARE * self.spread
             log_factor = weight * log_factor
             if is_long:
                 field = field + weight * self.correction(*inputs)
