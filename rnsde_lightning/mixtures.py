@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from itertools import product
 from typing import Any
 
+import pandas as pd
 import torch
 from scipy.spatial import KDTree
 from torch import Generator, Tensor, nn
@@ -39,7 +40,7 @@ def neighbour_distances(embedded: Tensor, ranks: Sequence[int], queries: Tensor)
 
     Ranks count from 0, which for a query that is one of the points is the query itself.
     """
-    tree = KDTree(embedded.unique(dim=0).cpu().numpy())
+    tree = KDTree(pd.DataFrame(embedded.cpu().numpy()).drop_duplicates().to_numpy())
     if tree.n < 2:
         raise InputError("The training points are all equal, so they have no density.")
     orders = [min(rank + 1, tree.n) for rank in ranks]

@@ -12,6 +12,7 @@ import rnsde_lightning as rl
 from experiments.build import build_data, build_model, build_optimizer, compose_settings
 from rnsde_lightning.evaluation import total_mass, wasserstein
 from rnsde_lightning.models import DensityModel
+from rnsde_lightning.models.rnsde.smoothing import Smoothing
 from rnsde_lightning.nets.grid import _interpolate, _Interpolation
 from rnsde_lightning.tasks import Budget, DensityTask, make_trainer, train
 from rnsde_lightning.tasks.rollback import Rollback
@@ -148,6 +149,15 @@ def test_transport_improves_the_quick_sampler_and_leaves_the_denoised_drift_alon
     assert distances[1] < 0.9 * distances[0]
     assert (len(tuned.quick().steps()), len(tuned.steps())) == (6, 32)
     assert_close(tuned.generation.drift.state_dict(), plain.generation.drift.state_dict())
+
+
+def test_large_data_takes_its_smoothing_from_a_subset(monkeypatch):
+    x = cloud(SPHERE, 4400, 0.2)
+    whole = Smoothing.fit(SPHERE, x[400:], x[:400], 0.0)
+    monkeypatch.setattr("rnsde_lightning.models.rnsde.smoothing._MOST_CENTRES", 1000)
+    found = Smoothing.fit(SPHERE, x[400:], x[:400], 0.0)
+    assert found.scales.shape[1] == 4000
+    assert found.quantile(0.5) == pytest.approx(whole.quantile(0.5), rel=0.5)
 
 
 def test_grid_gradients_match_torch_s_own():
