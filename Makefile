@@ -13,8 +13,9 @@ install: .venv/.installed
 run: install
 	$(BIN)/python -m experiments.run +manifold=sphere $(ARGS)
 
+# Two processes on one thread each are quicker than one on two.
 test: install
-	$(BIN)/python -m pytest $(ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist loadfile $(ARGS)
 
 lint: install
 	$(BIN)/ruff check .

@@ -76,6 +76,7 @@ def test_log_prob_has_mass_one_and_is_the_law_of_the_samples(case):
     x, areas = quadrature(model.manifold, 6000 if model.is_exact else 1500)
     # Stopped paths make the weights heavy-tailed.
     paths = 128 if getattr(model, "solver", None) and model.solver.settings.get("stop") else 16
+    paths = 64 if model.manifold.name == "FlatTorus" else paths
     masses = areas * model.log_prob(x, paths=paths).exp()
     assert masses.sum() == pytest.approx(1, abs=0.05)
     embed = model.manifold.embed

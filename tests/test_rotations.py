@@ -81,6 +81,12 @@ def test_a_place_and_a_time_of_year_are_read_from_one_table(tmp_path):
         read(table, tmp_path, product, angles=["when"])
 
 
+def test_two_places_are_read_from_one_table(tmp_path):
+    trips, table = rl.Product([rl.Sphere()] * 2), {"a": [1], "b": ["2 W"], "lat": [3], "lon": [4]}
+    found = trips.to_coordinates(read(table, tmp_path, trips, angles=["a", "b"]))
+    assert found[0].tolist() == pytest.approx([3, 4, 1, -2])
+
+
 def test_unit_vectors_of_any_length_are_read_though_rounded(tmp_path):
     x = rl.Sphere(10).uniform(20).double()
     table = {f"c{index}": column for index, column in enumerate(x.T.round(decimals=2))}

@@ -78,15 +78,7 @@ def find_all(names: Sequence[str], sought: Sequence[str]) -> list[int] | None:
 
 
 class Places(Coordinates):
-    """Latitude and longitude."""
-
-    @property
-    def wanted(self) -> list[Want]:
-        return [("lat", self.columns.lat), ("lon", self.columns.lon)]
-
-    @property
-    def remedy(self) -> str:
-        return "data.columns.lat= and data.columns.lon="
+    """Latitude and longitude, among the `angles`."""
 
     def values(self, table: Table, positions: list[int]) -> pd.DataFrame:
         cells, pairs = table.cells, zip(positions, ("NS", "EW"), strict=True)
@@ -114,6 +106,18 @@ class Places(Coordinates):
                 f"swapped. If so, use data.columns.lat={second} data.columns.lon={first}."
             )
         return is_beyond | (lon < -360) | (lon > 360)
+
+
+class NamedPlaces(Places):
+    """The first places of a table, which have roles of their own."""
+
+    @property
+    def wanted(self) -> list[Want]:
+        return [("lat", self.columns.lat), ("lon", self.columns.lon)]
+
+    @property
+    def remedy(self) -> str:
+        return "data.columns.lat= and data.columns.lon="
 
 
 class Angles(Coordinates):

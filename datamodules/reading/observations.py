@@ -12,7 +12,14 @@ import torch
 from torch import Tensor
 
 from datamodules.reading.columns import Column, Columns, locate, matches
-from datamodules.reading.coordinates import Angles, Components, Coordinates, Places, Positions
+from datamodules.reading.coordinates import (
+    Angles,
+    Components,
+    Coordinates,
+    NamedPlaces,
+    Places,
+    Positions,
+)
 from datamodules.reading.imma import is_imma, read_imma
 from datamodules.reading.rotations import Rotations
 from datamodules.reading.table import Table, read_table
@@ -66,8 +73,10 @@ def read_observations(
 def _parts(
     manifold: Manifold, columns: Columns, unit: str | None, day_first: bool | None
 ) -> list[Coordinates]:
-    """One for each factor. `columns.angles` is dealt out among those that are no places."""
+    """One for each factor. `columns.angles` is dealt out among all but the first places."""
     kinds = [_KINDS[factor.coordinate_unit] for factor in manifold.factors]
+    if Places in kinds:
+        kinds[kinds.index(Places)] = NamedPlaces
     parts = [
         kind(factor, columns, None, unit, day_first)
         for kind, factor in zip(kinds, manifold.factors, strict=True)
@@ -165,7 +174,7 @@ class Reader:
         found: dict[str, Any] = {}
         for part, values in read:
             labels = list(map(table.label, values.columns))
-            if isinstance(part, Places):
+            if isinstance(part, NamedPlaces):
                 found |= dict(zip(("lat", "lon"), labels, strict=True))
             else:
                 found["angles"] = found.get("angles", []) + labels

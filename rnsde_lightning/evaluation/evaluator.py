@@ -85,7 +85,7 @@ def _score_snapshot(
         raise NumericalError(
             f"The model has diverged: its test NLL is {nll:.3g}. Lower optimizer.lr."
         )
-    mass, mass_error = total_mass(model, time, max(1024, _MASS_DRAWS // snapshots), _SEED)
+    mass, mass_error = total_mass(model, time, max(1024, _MASS_DRAWS // snapshots), _SEED, train)
     w2, floor = sampler_w2(
         model.manifold, partial(model.sample, seed=_SEED, time=time), train, test
     )

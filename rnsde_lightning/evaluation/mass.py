@@ -8,7 +8,7 @@ from torch import Generator, Tensor
 from rnsde_lightning.manifolds import Manifold
 from rnsde_lightning.mixtures import KernelMixture, bandwidth_ladder, neighbour_distances
 from rnsde_lightning.models import DensityModel
-from rnsde_lightning.tensors import seeded
+from rnsde_lightning.tensors import seeded, subsample
 
 _CENTRES = 4096
 _HELD_OUT = 1024
@@ -16,27 +16,44 @@ _STRATA = 8
 _PATHS = 4
 _UNIFORM_SHARE = 0.05
 _POOL_PER_DRAW = 16
+# A standard deviation of the weights.
+_HEAVY_TAILS = 2.5
+_MOST_TRAINING_POINTS = 12_000
 
 
 def total_mass(
-    model: DensityModel, time: float | None = None, draws: int = 8192, seed: int = 0
+    model: DensityModel,
+    time: float | None = None,
+    draws: int = 8192,
+    seed: int = 0,
+    train: Tensor | None = None,
 ) -> tuple[float, float]:
     """∫ exp(log_prob) and its standard error, by importance sampling.
 
     The proposal follows the model's samples. Its own density is exact, and its uniform part finds
     mass that `log_prob` claims and `sample` never visits.
+
+    Args:
+        train: The model's training points. If the samples prove too few to find its peaks, a
+            second proposal follows these too.
     """
     manifold = model.manifold
     # Proposals fit worse in more dimensions, where it takes more of everything.
     effort = 1 if manifold.dim <= 4 else 4
     samples = model.sample(effort * _CENTRES + _HELD_OUT, seed, time=time)
     propose = _from_kernels if manifold.kernel else _from_pool
-    x, log_proposal = propose(
-        manifold, samples, effort * draws, seeded(seed, 1, device=model.device)
-    )
-    log_density = model.log_prob(x, time=time, paths=_PATHS, seed=seed + 1)
-    ratios = (log_density - log_proposal).double().exp()
-    return float(ratios.mean()), float(ratios.std()) / math.sqrt(len(ratios))
+
+    def estimate(points: Tensor) -> tuple[float, float]:
+        generator = seeded(seed, 1, device=model.device)
+        x, log_proposal = propose(manifold, points, effort * draws, generator)
+        log_density = model.log_prob(x, time=time, paths=_PATHS, seed=seed + 1)
+        ratios = (log_density - log_proposal).double().exp()
+        return float(ratios.mean()), float(ratios.std()) / math.sqrt(len(ratios))
+
+    mass, error = estimate(samples)
+    if train is None or effort > 1 or error * math.sqrt(draws) < _HEAVY_TAILS:
+        return mass, error
+    return estimate(torch.cat([samples, subsample(train, _MOST_TRAINING_POINTS, seeded(seed))]))
 
 
 def _from_kernels(
