@@ -25,12 +25,8 @@ def route_calls(folder: Path) -> Table:
         timed["`predict`", size] = partial(model.predict, fixes[is_known], fixes[~is_known])
         arguments = f"checkpoint={folder} data.path={path} output={folder}/paths.parquet"
         timed["`rnsde predict` to Parquet", size] = _command("predict", arguments, "overwrite=true")
-    for count in (10, 10_000):
-        path = folder / f"ais_{count}.csv"
-        _lanes(count, 100).to_csv(path, index=False)
-        timed["`rnsde describe`", f"{100 * count:,} rows"] = _command(
-            "describe", f"data=tracks data.path={path}"
-        )
+    _lanes(10, 100).to_csv(path := folder / "ais.csv", index=False)
+    timed["`rnsde describe`", "1,000 rows"] = _command("describe", f"data=tracks data.path={path}")
     return [
         {"Call": name, "Size": size, "Seconds": f"{best_time(call, 2):.3g}"}
         for (name, size), call in timed.items()
