@@ -156,7 +156,7 @@ def test_the_configs_and_the_library_have_the_same_defaults():
         (["+manifold=so3"], {"mollweide"}),
         (["+manifold=mesh"], {"density"}),
     ],
-    ids=str,
+    ids=lambda value: " ".join(sorted(value)),
 )
 def test_other_manifolds_run_to_the_end(overrides, figures, tmp_path, monkeypatch):
     monkeypatch.setattr("rnsde_lightning.evaluation.mass._CENTRES", 512)
