@@ -17,3 +17,11 @@ settings.load_profile("quick")
 @pytest.fixture(autouse=True)
 def seeded_torch():
     torch.manual_seed(0)
+
+
+@pytest.fixture
+def two_threads():
+    before = torch.get_num_threads()
+    torch.set_num_threads(2)
+    yield
+    torch.set_num_threads(before)

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 
 import rnsde_lightning as rl
-from rnsde_lightning.transport import divergence, gibbs, potential
+from rnsde_lightning.transport import Transport, gibbs, groups, potential, tiles
 from rnsde_lightning.transport.potential import soft_minimum
 from tests.support import approx, cloud, manifold_named, options
 
@@ -93,6 +93,20 @@ def test_any_shape_scale_and_weights_converge(n, m, log_epsilon, log_scale, seed
         <= result.value - exact
         <= epsilon * math.log(30) + 0.01 * 10**log_scale
     )
+
+
+@pytest.mark.parametrize("most_entries", [1, 100])
+def test_a_point_of_no_weight_changes_nothing_and_has_a_gradient(most_entries, monkeypatch):
+    monkeypatch.setattr(potential, "_MOST_ENTRIES", most_entries)
+    x, y = POLE, torch.cat([POLE, POLE.roll(1)])
+    b = torch.tensor([0.0, 1.0]).double().requires_grad_()
+    cost = SPHERE.cost(x, y)
+    for value in (
+        rl.sinkhorn(cost, 0.002, b=b).value,
+        rl.sinkhorn_divergence(SPHERE, x, y, 0.002, b=b, debias=False),
+    ):
+        assert value.item() == approx(math.pi**2 / 8)
+        assert torch.autograd.grad(value, b)[0][0] == approx(-(math.pi**2) / 8)
 
 
 def test_batches_solve_each_problem():
@@ -177,17 +191,67 @@ def test_divergence_and_its_gradients_match_pot():
     )
 
 
-@pytest.mark.parametrize("route", ["blocks", "streamed", "torch vectors"])
+@pytest.mark.parametrize("route", ["kept tiles", "streamed tiles", "torch vectors"])
 def test_large_clouds_and_gpus_take_routes_that_agree(route, monkeypatch):
     x, y = clouds()
-    expected = divergence_and_gradients(x, y, ours)
+    x, weights_of_batch = torch.stack([x, x.roll(1, -1)]), weights(2)
+    expected = divergence_and_gradients(x, y, lambda x, y: ours(x, y) @ weights_of_batch)
     if route == "torch vectors":
         monkeypatch.setattr(gibbs, "_NUMPY_DEVICE", None)
     else:
-        for module in (divergence, gibbs, potential):
-            monkeypatch.setattr(module, "_BLOCK", 250)
-        monkeypatch.setattr(divergence, "_MOST_ENTRIES", 100 if route == "streamed" else 10**6)
-    assert_close(divergence_and_gradients(x, y, ours), expected)
+        monkeypatch.setattr(potential, "_MOST_ENTRIES", 100)
+        monkeypatch.setattr(tiles, "_TILE", 250)
+        monkeypatch.setattr(tiles, "_KEPT_BYTES", 10**6 * (route == "kept tiles"))
+    assert_close(
+        divergence_and_gradients(x, y, lambda x, y: ours(x, y) @ weights_of_batch), expected
+    )
+
+
+@pytest.mark.parametrize("name", options("manifold"))
+def test_truncated_kernels_lose_nothing_that_matters(name, monkeypatch, two_threads):
+    """Outliers and points of no weight are the first that a truncation would lose."""
+    manifold = manifold_named(name)
+    x = manifold.uniform(400, dtype=torch.float64)
+    y = torch.cat([cloud(manifold, 500, 0.2).double(), manifold.uniform(10, dtype=torch.float64)])
+    a, b = weights(400), weights(510) ** 3 * (torch.arange(510) % 7 > 0)
+    b /= b.sum()
+    cost, epsilon = manifold.cost(x, y), 0.005
+    expected = rl.sinkhorn(cost, epsilon, 1e-5, a=a, b=b)
+    monkeypatch.setattr(potential, "_MOST_ENTRIES", 10**4)
+    monkeypatch.setattr(tiles, "_TILE", 4000)
+    monkeypatch.setattr(tiles, "_PATCH_ROWS", 8)
+    across, f = Transport(manifold, epsilon).solve(x, y, a, b)
+    coupling = a[:, None] * b * ((f[:, None] + across.dual - cost) / epsilon).exp()
+    assert (coupling.sum(0) - b).abs().sum() < 1.1e-3
+    assert (coupling.sum(1) - a).abs().sum() < 1e-4
+    assert a @ f + b @ across.dual == approx(expected.value, abs=1e-4)
+    new = manifold.uniform(50, dtype=torch.float64)
+    assert_close(across(new), soft_minimum(manifold.cost(new, y), across.dual, b, epsilon))
+
+
+def test_a_small_epsilon_needs_few_of_the_entries():
+    x = SPHERE.uniform(20_000)
+    kernel = tiles.TiledGibbs(SPHERE, x, x, torch.full((20_000,), 1 / 20_000), 1e-4)
+    kernel.absorb(torch.zeros(1, 20_000), 0.002)
+    sums = kernel.row_sums(np.ones((1, 20_000), np.float32))[0, :50]
+    assert sums == pytest.approx((SPHERE.cost(x[:50], x) / -0.002).exp().sum(1).numpy(), rel=1e-4)
+    assert sum(len(tile.rows) * len(tile.columns) for tile in kernel._tiles) < 0.1 * 20_000**2
+
+
+@pytest.mark.parametrize("kind", ["clusters", "noise"])
+def test_merged_rows_lead_to_the_true_solution(kind, monkeypatch):
+    monkeypatch.setattr(groups, "_FEWEST_ROWS", 0)
+    monkeypatch.setattr(groups, "_FEWEST_ENTRIES", 0)
+    centres = SPHERE.uniform(5)
+    x, y = (
+        SPHERE.projx(centres[torch.randint(5, (n,))] + torch.randn(n, 3) / 10) for n in (900, 701)
+    )
+    cost = SPHERE.cost(x, y) if kind == "clusters" else torch.rand(900, 701)
+    a, b = (weights(n) * (torch.arange(n) % 5 > 0) for n in (900, 701))
+    result = rl.sinkhorn(cost, 0.004, a=a, b=b, max_iterations=150)
+    coupling = plan(result, cost, 0.004, a / a.sum(), b / b.sum())
+    assert result.converged
+    assert (coupling.sum(0) - b / b.sum()).abs().sum() < 1.1e-3
 
 
 @pytest.mark.parametrize("name", options("manifold"))

@@ -5,9 +5,11 @@ from functools import cached_property
 from typing import Any
 
 import geoopt
+import numpy as np
 import torch
 from torch import Generator, Tensor
 from torch.linalg import vector_norm
+from torch.nn.functional import pad
 
 from rnsde_lightning.errors import InputError, require_count
 from rnsde_lightning.manifolds.atlas import Atlas, PolarAtlas
@@ -26,6 +28,33 @@ def _dot(x: Tensor, y: Tensor) -> Tensor:
 
 def _length(v: Tensor) -> Tensor:
     return (_dot(v, v) + _TINY).sqrt()
+
+
+class _HalfSquaredAngle(torch.autograd.Function):
+    """d²/2 from sin²(d/2), with its derivative 2 d / sin d in closed form."""
+
+    @staticmethod
+    def forward(context: Any, haversine: Tensor) -> Tensor:
+        half = _inside(haversine).sqrt_()
+        if half.device.type == "cpu":
+            # On AMD processors torch's arcsine takes six times as long.
+            np.arcsin(half.numpy(), out=half.numpy())
+        else:
+            half.asin_()
+        cost = half.square_().mul_(2)
+        context.save_for_backward(haversine, cost)
+        return cost
+
+    @staticmethod
+    def backward(context: Any, slope: Tensor) -> Tensor:
+        haversine, cost = context.saved_tensors
+        inside = _inside(haversine)
+        return slope * (torch.addcmul(inside, inside, inside, value=-1) / cost).mul_(0.5).rsqrt()
+
+
+def _inside(haversine: Tensor) -> Tensor:
+    """Away from 0 and 1, so that gradients are finite."""
+    return haversine.clamp(5e-16, 1 - torch.finfo(haversine.dtype).eps / 2)
 
 
 class Sphere(Manifold, geoopt.Sphere):
@@ -143,9 +172,12 @@ class Sphere(Manifold, geoopt.Sphere):
         return 2 * torch.atan2(apart, vector_norm(x + y, dim=-1, keepdim=keepdim))
 
     def cost(self, x: Tensor, y: Tensor) -> Tensor:
-        # In float64 one matrix product resolves 30 cm on Earth. The clamp keeps gradients finite.
-        cos = self.projx(x.double()) @ self.projx(y.double()).mT
-        return cos.clamp(-1 + 1e-15, 1 - 1e-15).acos().to(x.dtype).square() / 2
+        return _HalfSquaredAngle.apply(self.haversines(x, y).to(x.dtype))
+
+    def haversines(self, x: Tensor, y: Tensor) -> Tensor:
+        """sin²(d/2) of all pairs, in float64, where one matrix product resolves 30 cm on Earth."""
+        x, y = (pad(self.projx(cloud.double()), (0, 1), value=1.0) for cloud in (x, y))
+        return (x * x.new_tensor([-0.5] * self.point_dim + [0.5])) @ y.mT
 
     def _uniform(self, count: int, generator: Generator | None, like: Tensor) -> Tensor:
         return self.projx(normal((count, self.point_dim), like, generator))

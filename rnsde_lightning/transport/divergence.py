@@ -1,7 +1,8 @@
 """Entropic transport between clouds of points on a manifold."""
 
+import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import torch
@@ -10,14 +11,19 @@ from torch import Tensor
 from rnsde_lightning.errors import InputError, NumericalError, require_count, require_positive
 from rnsde_lightning.manifolds import Manifold
 from rnsde_lightning.tensors import Array, as_tensors
-from rnsde_lightning.transport.gibbs import Gibbs, StreamedGibbs
-from rnsde_lightning.transport.iteration import Solution, solve, solve_symmetric
-from rnsde_lightning.transport.potential import Potential, soft_minimum
+from rnsde_lightning.transport.gibbs import DenseGibbs, Gibbs
+from rnsde_lightning.transport.groups import Groups
+from rnsde_lightning.transport.iteration import WEIGHTLESS, Start, solve, solve_symmetric
+from rnsde_lightning.transport.potential import Potential, each_problem, fits_whole, soft_minimum
 from rnsde_lightning.transport.sinkhorn import MAX_ITERATIONS, as_rows, as_weights
+from rnsde_lightning.transport.tiles import TiledGibbs
 
-# Larger kernels are streamed. Cost and kernel of this size take 1.1 GB in float32.
-_MOST_ENTRIES = 2**27
-_BLOCK = 2**20
+# The share of the tolerance that may go to entries left out of a large kernel.
+_TRUNCATION = 0.1
+# A large problem starts from one with this many times fewer points.
+_THINNING = 8
+# The least ε of that problem, in units of the mean d² by which thinning moved the points.
+_BLUR = 2.0
 
 
 class Divergence(NamedTuple):
@@ -45,10 +51,7 @@ class Transport:
 
     def solve(self, x: Tensor, y: Tensor, a: Tensor, b: Tensor) -> tuple[Potential, Tensor]:
         """The potential on x's side of OT_ε(x, y), and its values at x, differentiable in both."""
-        start = torch.zeros_like(as_rows(b)) if self.are_close else None
-        return self._solve(
-            lambda gibbs: solve(gibbs, as_rows(a), as_rows(b), *self._limits, start), x, y, b
-        )
+        return self._solve(x, y, a, b, is_own=False)
 
     def divergence(self, x: Tensor, y: Tensor, a: Tensor, b: Tensor, debias: bool) -> Divergence:
         across, f = self.solve(x, y, a, b)
@@ -59,50 +62,78 @@ class Transport:
         value = value - half_cost - self._half_own_cost(y, b)[1]
         return Divergence(value, lambda points: across(points) - own(points))
 
-    @property
-    def _limits(self) -> tuple[float, float, int]:
-        return self.epsilon, self.tolerance, self.max_iterations
-
     def _half_own_cost(self, x: Tensor, a: Tensor) -> tuple[Potential, Tensor]:
         """The potential of OT_ε(x, x), and half that cost. One side carries the gradient."""
-        own, f = self._solve(
-            lambda gibbs: solve_symmetric(gibbs, as_rows(a), *self._limits), x, x.detach(), a
-        )
+        own, f = self._solve(x, x.detach(), a, a, is_own=True)
         # Averaging the potential with its transform makes the error of second order.
         return own, (a * (f + (own.dual - f.detach()) / 2)).sum(-1)
 
     def _solve(
-        self, iterate: Callable[[Gibbs], Solution], x: Tensor, y: Tensor, b: Tensor
+        self, x: Tensor, y: Tensor, a: Tensor, b: Tensor, is_own: bool
     ) -> tuple[Potential, Tensor]:
-        # A small cost is computed once, with its graph. A large one is computed again in blocks.
-        cost = self.manifold.cost(x, y) if x.shape[-2] * b.numel() <= _BLOCK else None
-        solution = iterate(self._large_gibbs(x, y) if cost is None else Gibbs(_as_batch(cost)))
+        if fits_whole(x, y):
+            cost = self.manifold.cost(x, y)
+            gibbs = DenseGibbs(cost.detach().reshape(-1, *cost.shape[-2:]))
+            start = Start(torch.zeros_like(as_rows(b)), self.epsilon) if self.are_close else None
+            f, g = self._iterate(gibbs, a, b, is_own, start)
+            if cost.requires_grad:
+                f = soft_minimum(cost, g.view(b.shape), b, self.epsilon)
+        else:
+            solved = [self._in_tiles(is_own, *problem) for problem in each_problem(x, y, a, b)]
+            f, g = (torch.stack(parts) for parts in zip(*solved, strict=True))
+        f, g = f.view(a.shape), g.view(b.shape)
+        if (is_left_out := b < WEIGHTLESS).any():
+            back = Potential(self.manifold, x.detach(), f.detach(), a.detach(), self.epsilon)
+            g = torch.where(is_left_out, back(y.detach()), g)
+            f = torch.where(is_left_out, g, f) if is_own else f
+        return Potential(self.manifold, y, g, b.detach(), self.epsilon), f
+
+    def _in_tiles(
+        self, is_own: bool, x: Tensor, y: Tensor, a: Tensor, b: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        start = self._start_thinned(x.detach(), y.detach(), a.detach(), b.detach(), is_own)
+        gibbs = TiledGibbs(self.manifold, x, y, b, _TRUNCATION * min(self.tolerance, 1e-3))
+        f, g = self._iterate(gibbs, a, b, is_own, start)
+        return gibbs.differentiable(x, y, f[0], g[0]), g[0]
+
+    def _start_thinned(
+        self, x: Tensor, y: Tensor, a: Tensor, b: Tensor, is_own: bool
+    ) -> Start | None:
+        """Solves for fewer points, at an ε that is too large to tell them from the clouds."""
+        count = math.ceil(max(len(x), len(y)) / _THINNING)
+        few_x, few_a, shift_x = thinned = self._thinned(x, a, count)
+        few_y, few_b, shift_y = thinned if is_own else self._thinned(y, b, count)
+        epsilon = max(self.epsilon, _BLUR * (shift_x + shift_y))
+        if is_own and epsilon > self.epsilon:
+            return None
+        coarse = replace(self, epsilon=epsilon, strict=False)
+        return Start(coarse._solve(few_y, few_x, few_b, few_a, is_own)[0](y)[None], epsilon)
+
+    def _thinned(self, x: Tensor, a: Tensor, count: int) -> tuple[Tensor, Tensor, float]:
+        """About `count` of the points, the weights that they stand for, and the mean d² moved."""
+        if len(x) <= count:
+            return x, a, 0.0
+        embedded = self.manifold.embed(x)
+        groups = Groups.of(embedded, count)
+        chosen = groups.representatives(embedded, a)
+        shift = a @ (embedded - embedded[chosen[groups.labels]]).square().sum(-1)
+        return x[chosen], groups.totals(a), float(shift)
+
+    def _iterate(
+        self, gibbs: Gibbs, a: Tensor, b: Tensor, is_own: bool, start: Start | None
+    ) -> tuple[Tensor, Tensor]:
+        options = self.epsilon, self.tolerance, self.max_iterations, start
+        if is_own:
+            solution = solve_symmetric(gibbs, as_rows(a), *options)
+        else:
+            solution = solve(gibbs, as_rows(a), as_rows(b), *options)
         if self.strict and not solution.marginal_error.max() <= self.tolerance:
             raise NumericalError(
                 f"Sinkhorn stopped at a marginal error of {solution.marginal_error.max():.2g} "
                 f"after {solution.iterations} iterations. Raise epsilon, tolerance or "
                 "max_iterations, or pass float64 points."
             )
-        dual = solution.g.view(b.shape)
-        potential = Potential(self.manifold, y, dual, b.detach(), self.epsilon)
-        return potential, potential(x) if cost is None else soft_minimum(
-            cost, dual, b, self.epsilon
-        )
-
-    def _large_gibbs(self, x: Tensor, y: Tensor) -> Gibbs:
-        x, y = _as_batch(x), _as_batch(y)
-        row = y.shape[0] * y.shape[1]
-        if x.shape[1] * row > _MOST_ENTRIES:
-            return StreamedGibbs(self.manifold.cost, x, y)
-        rows = max(1, _BLOCK // row)
-        cost = x.new_empty(*x.shape[:2], y.shape[1])
-        for block, out in zip(x.split(rows, 1), cost.split(rows, 1), strict=True):
-            out.copy_(self.manifold.cost(block, y))
-        return Gibbs(cost)
-
-
-def _as_batch(matrices: Tensor) -> Tensor:
-    return matrices.detach().reshape(-1, *matrices.shape[-2:])
+        return solution.f, solution.g
 
 
 def as_clouds(

@@ -1,16 +1,30 @@
 """Kantorovich potentials as functions on the whole manifold."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
-from torch.utils.checkpoint import checkpoint
 
 from rnsde_lightning.manifolds import Manifold
 from rnsde_lightning.tensors import Array, as_tensor
 from rnsde_lightning.transport.gibbs import exponentiate
+from rnsde_lightning.transport.tiles import TiledGibbs
 
-_BLOCK = 2**22
+# A cost is held whole, with its graph, up to this many entries on a CPU and on a GPU.
+_MOST_ENTRIES, _GPU_MOST_ENTRIES = 2**22, 2**27
+
+
+def fits_whole(x: Tensor, y: Tensor) -> bool:
+    """Whether the cost between clouds of one batch shape is small enough to hold."""
+    limit = _MOST_ENTRIES if x.device.type == "cpu" else _GPU_MOST_ENTRIES
+    return x.shape[:-1].numel() * y.shape[-2] <= limit
+
+
+def each_problem(x: Tensor, y: Tensor, *vectors: Tensor) -> Iterator[tuple[Tensor, ...]]:
+    """Clouds [..., n, point_dim] and vectors [..., k] of one batch shape, one problem at a time."""
+    clouds = (cloud.reshape(-1, *cloud.shape[-2:]) for cloud in (x, y))
+    return zip(*clouds, *(vector.reshape(-1, vector.shape[-1]) for vector in vectors), strict=True)
 
 
 def soft_minimum(cost: Tensor, g: Tensor, weights: Tensor, epsilon: float) -> Tensor:
@@ -44,11 +58,18 @@ class Potential:
 
     def __call__(self, x: Array) -> Tensor:
         """[..., n, point_dim] to [..., n], differentiable, in bounded memory."""
-        blocks = as_tensor(x).split(max(1, _BLOCK // self.dual.numel()), -2)
-        if len(blocks) == 1:
-            return self._evaluate(blocks[0])
-        return torch.cat([checkpoint(self._evaluate, b, use_reentrant=False) for b in blocks], -1)
+        x = as_tensor(x)
+        y, g, b = (part.to(x) for part in (self.support, self.dual.detach(), self.weights.detach()))
+        batch = torch.broadcast_shapes(x.shape[:-2], g.shape[:-1])
+        x, y = x.expand(*batch, -1, -1), y.expand(*batch, -1, -1)
+        if fits_whole(x, y):
+            return soft_minimum(self.manifold.cost(x, y), g, b, self.epsilon)
+        problems = each_problem(x, y, g.expand(*batch, -1), b.expand(*batch, -1))
+        return torch.stack([self._in_tiles(*problem) for problem in problems]).view(x.shape[:-1])
 
-    def _evaluate(self, x: Tensor) -> Tensor:
-        cost = self.manifold.cost(x, self.support.to(x))
-        return soft_minimum(cost, self.dual.to(x), self.weights.to(x), self.epsilon)
+    def _in_tiles(self, x: Tensor, y: Tensor, g: Tensor, b: Tensor) -> Tensor:
+        g, b = g + self.epsilon * (b * len(b)).log(), torch.full_like(b, 1 / len(b))
+        gibbs = TiledGibbs(self.manifold, x, y, b, 10 * torch.finfo(x.dtype).eps)
+        gibbs.absorb(g[None], self.epsilon)
+        rows = torch.as_tensor(gibbs.row_sums(gibbs.vector(b[None])))
+        return gibbs.differentiable(x, y, (gibbs.f - self.epsilon * rows.log())[0], g)

@@ -7,8 +7,8 @@ from torch import Tensor
 
 from rnsde_lightning.errors import InputError, require_count, require_positive
 from rnsde_lightning.tensors import Array, as_tensor
-from rnsde_lightning.transport.gibbs import Gibbs
-from rnsde_lightning.transport.iteration import solve
+from rnsde_lightning.transport.gibbs import DenseGibbs
+from rnsde_lightning.transport.iteration import WEIGHTLESS, Start, solve
 from rnsde_lightning.transport.potential import soft_minimum
 
 MAX_ITERATIONS = 10_000
@@ -62,14 +62,16 @@ def sinkhorn(
     a, b = as_weights(a, (*batch, n), cost, "a"), as_weights(b, (*batch, m), cost, "b")
     if isinstance(warm_start, SinkhornResult):
         warm_start = warm_start.g
-    g = None if warm_start is None else as_rows(_fitted(warm_start, b.shape, cost, "warm_start"))
-    gibbs = Gibbs(cost.detach().reshape(-1, n, m))
-    solution = solve(gibbs, as_rows(a), as_rows(b), epsilon, tolerance, max_iterations, g)
+    start = None
+    if warm_start is not None:
+        start = Start(as_rows(_fitted(warm_start, b.shape, cost, "warm_start")), epsilon)
+    gibbs = DenseGibbs(cost.detach().reshape(-1, n, m))
+    solution = solve(gibbs, as_rows(a), as_rows(b), epsilon, tolerance, max_iterations, start)
     g = solution.g.view(b.shape)
     converged = bool(solution.marginal_error.max() <= tolerance)
-    # The iteration's f belongs to its g, unless it ran out in the middle of an absorption.
-    is_current = converged and not cost.requires_grad
-    f = solution.f.view(a.shape) if is_current else soft_minimum(cost, g, b, epsilon)
+    f = soft_minimum(cost, g, b, epsilon) if cost.requires_grad else solution.f.view(a.shape)
+    if (is_left_out := b < WEIGHTLESS).any():
+        g = torch.where(is_left_out, soft_minimum(cost.detach().mT, f, a, epsilon), g)
     value = (a * f).sum(-1) + (b * g).sum(-1)
     error = solution.marginal_error.view(batch)
     return SinkhornResult(f.detach(), g, value, error, converged, solution.iterations)
