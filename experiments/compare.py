@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from experiments.launch import one_message
+from experiments.launch import one_message, spare_the_collector
 
 
 def main() -> None:
@@ -12,6 +12,7 @@ def main() -> None:
     parser.add_argument("--output", type=Path, help="by default, `comparison` in the first folder")
     parser.add_argument("--no-wandb", action="store_true", help="do not log the table to W&B")
     options = parser.parse_args()
+    spare_the_collector()
 
     from experiments.comparison import write_comparison
 

@@ -1,5 +1,7 @@
 """Starting a command under Hydra. It imports nothing heavy, so that `--help` is quick."""
 
+import atexit
+import gc
 import re
 import sys
 import uuid
@@ -86,10 +88,17 @@ def one_message() -> Iterator[None]:
         raise
 
 
+def spare_the_collector() -> None:
+    """The imports make a million objects. Searching them for cycles took a third of a command."""
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
+
+
 def launch(
     command: Callable[[DictConfig], object], *extra_overrides: str, config_name: str = "config"
 ) -> None:
     """Runs the command on the process's arguments."""
+    spare_the_collector()
     with one_message():
         arguments = resumed_arguments([normalise(argument) for argument in sys.argv[1:]])
         _check_groups(arguments)

@@ -1,5 +1,6 @@
 """Sharing independent pieces of work among the cores."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
@@ -8,6 +9,9 @@ import torch
 
 Piece = TypeVar("Piece")
 Result = TypeVar("Result")
+
+# Enough to hide the cost of a call, and on a CPU few enough to stay in the cache.
+_ROWS, _GPU_ROWS = 15_000, 2**18
 
 
 def share_out(
@@ -22,6 +26,7 @@ def share_out(
     if device.type != "cpu" or min(threads, len(pieces)) < 2:
         yield from map(work, pieces)
         return
+    work = torch.inference_mode(torch.is_inference_mode_enabled())(work)
     pool = ThreadPoolExecutor(threads, initializer=_keep_to_one_core)
     try:
         yield from pool.map(work, pieces)
@@ -29,6 +34,13 @@ def share_out(
         pool.shutdown(cancel_futures=True)
         # A thread's setting also becomes that of threads yet to start.
         torch.set_num_threads(threads)
+
+
+def block_sizes(count: int, device: torch.device, rows_each: int = 1) -> list[int]:
+    """Cuts `count` items of `rows_each` rows into blocks for a network, however many the cores."""
+    most = max(1, (_ROWS if device.type == "cpu" else _GPU_ROWS) // rows_each)
+    blocks = min(count, 1 if 4 * count <= most else 2 * math.ceil(count / (2 * most)))
+    return [(count + index) // blocks for index in range(blocks)]
 
 
 def _keep_to_one_core() -> None:

@@ -59,6 +59,20 @@ def seeded(*keys: int | None, device: torch.device | str = "cpu") -> Generator:
     return Generator(device).manual_seed(int(state[0]))
 
 
+def offshoots(generator: Generator, count: int) -> list[Generator]:
+    """The generator itself, then independent ones, for work that may be done in any order."""
+    seed, device = generator.initial_seed(), generator.device
+    return [seeded(seed, index, device=device) if index else generator for index in range(count)]
+
+
+def apply_in_place(function: str, values: Tensor) -> Tensor:
+    """`sin` or `asin`. On AMD processors torch's take three to six times as long as NumPy's."""
+    if values.device.type != "cpu" or values.requires_grad or torch.get_num_threads() > 2:
+        return getattr(values, f"{function}_")()
+    getattr(np, function)(values.numpy(), out=values.numpy())
+    return values
+
+
 def normal(shape: tuple[int, ...], like: Tensor, generator: Generator | None) -> Tensor:
     return torch.randn(shape, generator=generator, dtype=like.dtype, device=like.device)
 

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 
 import rnsde_lightning as rl
-from rnsde_lightning.transport import Transport, gibbs, groups, potential, tiles
+from rnsde_lightning.transport import Transport, algebra, gibbs, groups, potential, tiles
 from rnsde_lightning.transport.potential import soft_minimum
 from tests.support import approx, cloud, manifold_named, options
 
@@ -191,13 +191,14 @@ def test_divergence_and_its_gradients_match_pot():
     )
 
 
-@pytest.mark.parametrize("route", ["kept tiles", "streamed tiles", "torch vectors"])
+@pytest.mark.parametrize("route", ["kept tiles", "streamed tiles", "tiles of tensors"])
 def test_large_clouds_and_gpus_take_routes_that_agree(route, monkeypatch):
     x, y = clouds()
     x, weights_of_batch = torch.stack([x, x.roll(1, -1)]), weights(2)
     expected = divergence_and_gradients(x, y, lambda x, y: ours(x, y) @ weights_of_batch)
-    if route == "torch vectors":
-        monkeypatch.setattr(gibbs, "_NUMPY_DEVICE", None)
+    if route == "tiles of tensors":
+        monkeypatch.setattr(gibbs, "algebra_for", lambda *_: algebra.BATCHED)
+        monkeypatch.setattr(potential, "_MOST_ENTRIES", 100)
     else:
         monkeypatch.setattr(potential, "_MOST_ENTRIES", 100)
         monkeypatch.setattr(tiles, "_TILE", 250)
@@ -233,7 +234,7 @@ def test_a_small_epsilon_needs_few_of_the_entries():
     x = SPHERE.uniform(20_000)
     kernel = tiles.TiledGibbs(SPHERE, x, x, torch.full((20_000,), 1 / 20_000), 1e-4)
     kernel.absorb(torch.zeros(1, 20_000), 0.002)
-    sums = kernel.row_sums(np.ones((1, 20_000), np.float32))[0, :50]
+    sums = kernel.row_sums(np.ones(20_000, np.float32))[:50]
     assert sums == pytest.approx((SPHERE.cost(x[:50], x) / -0.002).exp().sum(1).numpy(), rel=1e-4)
     assert sum(len(tile.rows) * len(tile.columns) for tile in kernel._tiles) < 0.1 * 20_000**2
 

@@ -3,7 +3,6 @@
 import math
 
 import numpy as np
-import ot
 from torch import Tensor
 
 from rnsde_lightning.errors import NumericalError
@@ -14,6 +13,9 @@ _OPTIMAL = 1
 
 def wasserstein(manifold: Manifold, x: Tensor, y: Tensor) -> float:
     """The root of the optimal mean of d² between equally weighted clouds."""
+    # Here, since POT loads every array library that is installed.
+    import ot
+
     squares = 2 * manifold.cost(x.double(), y.double()).cpu().numpy()
     # POT answers 0 for a NaN cost, and only warns when it stops early.
     if not np.isfinite(squares).all():

@@ -5,7 +5,6 @@ from functools import cached_property
 from typing import Any
 
 import geoopt
-import numpy as np
 import torch
 from torch import Generator, Tensor
 from torch.linalg import vector_norm
@@ -15,7 +14,7 @@ from rnsde_lightning.errors import InputError, require_count
 from rnsde_lightning.manifolds.atlas import Atlas, PolarAtlas
 from rnsde_lightning.manifolds.base import Manifold
 from rnsde_lightning.manifolds.kernel import VonMisesKernel, log_sphere_volume
-from rnsde_lightning.tensors import Array, as_tensor, as_tensors, normal
+from rnsde_lightning.tensors import Array, apply_in_place, as_tensor, as_tensors, normal
 
 EARTH_RADIUS_KM = 6371.0
 # Added under square roots, so that derivatives at zero are finite. It is 6 mm on Earth, squared.
@@ -35,13 +34,7 @@ class _HalfSquaredAngle(torch.autograd.Function):
 
     @staticmethod
     def forward(context: Any, haversine: Tensor) -> Tensor:
-        half = _inside(haversine).sqrt_()
-        if half.device.type == "cpu":
-            # On AMD processors torch's arcsine takes six times as long.
-            np.arcsin(half.numpy(), out=half.numpy())
-        else:
-            half.asin_()
-        cost = half.square_().mul_(2)
+        cost = apply_in_place("asin", _inside(haversine).sqrt_()).square_().mul_(2)
         context.save_for_backward(haversine, cost)
         return cost
 
@@ -176,8 +169,8 @@ class Sphere(Manifold, geoopt.Sphere):
 
     def haversines(self, x: Tensor, y: Tensor) -> Tensor:
         """sin²(d/2) of all pairs, in float64, where one matrix product resolves 30 cm on Earth."""
-        x, y = (pad(self.projx(cloud.double()), (0, 1), value=1.0) for cloud in (x, y))
-        return (x * x.new_tensor([-0.5] * self.point_dim + [0.5])) @ y.mT
+        x, y = self.projx(x.double()), self.projx(y.double())
+        return pad(x / -2, (0, 1), value=0.5) @ pad(y, (0, 1), value=1.0).mT
 
     def _uniform(self, count: int, generator: Generator | None, like: Tensor) -> Tensor:
         return self.projx(normal((count, self.point_dim), like, generator))

@@ -9,7 +9,7 @@ from torch.nn.functional import silu
 from rnsde_lightning.manifolds import Manifold
 from rnsde_lightning.nets.features import FourierFeatures, TimeFeatures
 from rnsde_lightning.nets.grid import CHANNELS, GridFeatures
-from rnsde_lightning.nets.precision import autocast
+from rnsde_lightning.precision import autocast
 
 _TIME_FEATURES = 8
 

@@ -6,6 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
+from rnsde_lightning.tensors import apply_in_place
+
 
 class FourierFeatures(nn.Module):
     """sin(ω·e + φ) exp(−(|ω| σ)²/8) of an embedded point e, with |ω| log-spaced over a band.
@@ -29,7 +31,9 @@ class FourierFeatures(nn.Module):
         """[n, embedding_dim] and σ [1 or n, 1] to [n, count]."""
         # The clamp keeps denormals, which are slow, out of the layers that follow.
         amplitude = (blur.square() * self.damping).clamp_min_(-24).exp2_()
-        return torch.addmm(self.phases, embedded, self.frequencies).sin() * amplitude
+        return (
+            apply_in_place("sin", torch.addmm(self.phases, embedded, self.frequencies)) * amplitude
+        )
 
 
 class TimeFeatures(nn.Module):

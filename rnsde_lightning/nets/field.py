@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from rnsde_lightning.manifolds import Manifold
-from rnsde_lightning.nets.precision import autocast
+from rnsde_lightning.precision import autocast
 
 
 class PlainField(nn.Module):

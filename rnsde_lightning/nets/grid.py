@@ -62,10 +62,13 @@ class GridFeatures(nn.Module):
         self.register_buffer("projections", projections.permute(1, 2, 0).contiguous())
         derived = {
             "cells": sizes,
-            "masks": counts - 1,
-            "starts": counts.cumsum(0) - counts,
-            "multipliers": multipliers[:, None],
-            "corners": torch.cartesian_prod(*[torch.arange(2)] * 3) @ multipliers[:, None],
+            "masks": (counts - 1).int(),
+            "starts": (counts.cumsum(0) - counts).int(),
+            # 32 bits overflow, but not in the low ones that the masks keep.
+            "multipliers": multipliers.int().view(3, 1, 1),
+            "corners": (torch.cartesian_prod(*[torch.arange(2)] * 3) @ multipliers)
+            .int()
+            .view(8, 1, 1),
         }
         for name, tensor in derived.items():
             self.register_buffer(name, tensor, persistent=False)
@@ -74,29 +77,44 @@ class GridFeatures(nn.Module):
     def forward(self, embedded: Tensor, blur: Tensor) -> Tensor:
         """[n, embedding_dim] and σ [1 or n, 1] to [n, levels × CHANNELS]."""
         count, levels = len(embedded), len(self.cells)
-        faded = (blur / self.cells).expand(count, -1).flatten()
-        # Two thirds of the pairs of point and grid have faded. Finding them would stall a GPU.
+        faded = blur / self.cells
+        # Most pairs of point and grid have faded. Finding them would stall a GPU.
         on_cpu = embedded.device.type == "cpu"
-        pairs = (
-            (faded < _FADED).nonzero()[:, 0] if on_cpu else torch.arange(len(faded)).to(self.masks)
-        )
-        level = pairs % levels
-        position = (embedded @ self.projections.transpose(0, 1)).flatten(1).index_select(1, pairs)
+        if on_cpu and len(blur) > 1:
+            pairs = (faded < _FADED).flatten().nonzero()[:, 0]
+            position = (embedded @ self.projections.transpose(0, 1)).flatten(1)
+            position = position.gather(1, pairs.expand(3, -1))[:, None]
+            found = self._look_up(position, faded.take(pairs)[None], (pairs % levels)[None])
+            return (
+                found.new_zeros(faded.numel(), CHANNELS)
+                .index_copy_(0, pairs, found)
+                .view(count, -1)
+            )
+        seen = int((faded < _FADED).sum()) if on_cpu else levels
+        if seen == 0:
+            return embedded.new_zeros(count, levels * CHANNELS)
+        position = (self.projections[..., :seen].flatten(1).T @ embedded.T).view(3, seen, count)
+        level = torch.arange(seen, device=embedded.device)[:, None]
+        found = self._look_up(position, faded.T[:seen], level).view(seen, count, CHANNELS)
+        return torch.cat([*found, found.new_zeros(count, (levels - seen) * CHANNELS)], -1)
+
+    def _look_up(self, position: Tensor, faded: Tensor, level: Tensor) -> Tensor:
+        """Positions [3, k, n] in cells to [k × n, CHANNELS]. The others broadcast to [k, n]."""
         cell = position.detach().floor()
-        hashed = (cell.long() * self.multipliers).sum(0) + self.corners
-        rows = (hashed & self.masks.take(level)) + self.starts.take(level)
-        weights = _GAIN * (-2 * faded.take(pairs).square()).clamp_min(-24).exp2()[None]
+        hashed = (cell.int() * self.multipliers).sum(0, dtype=torch.int32) + self.corners
+        rows = hashed.bitwise_and_(self.masks.take(level)).add_(self.starts.take(level))
+        weights = _GAIN * (-2 * faded.square()).clamp_min(-24).exp2()[None]
         for share in position - cell:
-            upper = weights * share
-            weights = torch.stack([weights - upper, upper], 1).flatten(0, 1)
-        found = (_Interpolation.apply if on_cpu else _interpolate)(self.table, rows, weights)
-        return found.new_zeros(len(faded), CHANNELS).index_copy(0, pairs, found).view(count, -1)
+            weights = (weights[:, None] * torch.stack([1 - share, share])).flatten(0, 1)
+        interpolate = _Interpolation.apply if position.device.type == "cpu" else _interpolate
+        return interpolate(self.table, rows.view(8, -1), weights.view(8, -1))
 
 
 def _interpolate(table: Tensor, rows: Tensor, weights: Tensor) -> Tensor:
     """Weighted sums [n, CHANNELS] of the table's `rows` [8, n]."""
-    bags = weights.T.contiguous()
-    return embedding_bag(rows.T.contiguous(), table, mode="sum", per_sample_weights=bags)
+    # With a third dimension, torch transposes twice as fast.
+    rows, weights = (part[None].mT.contiguous()[0] for part in (rows, weights))
+    return embedding_bag(rows, table, mode="sum", per_sample_weights=weights)
 
 
 class _Interpolation(torch.autograd.Function):
@@ -113,8 +131,9 @@ class _Interpolation(torch.autograd.Function):
         by_table = by_weights = None
         if context.needs_input_grad[0]:
             by_table = torch.zeros_like(table)
+            indices = rows.flatten().long()
             for column, channel in zip(by_table.T, slope.T.contiguous(), strict=True):
-                column.index_add_(0, rows.flatten(), (weights * channel).flatten())
+                column.index_add_(0, indices, (weights * channel).flatten())
         if context.needs_input_grad[2]:
             by_weights = (table[rows] * slope).sum(-1)
         return by_table, None, by_weights

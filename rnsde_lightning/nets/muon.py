@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from rnsde_lightning.errors import require_positive, require_share
-from rnsde_lightning.nets.precision import has_fast_bfloat16
+from rnsde_lightning.precision import has_fast_bfloat16
 
 # The quintic of the Newton-Schulz iteration, as published.
 _LINEAR, _CUBIC, _QUINTIC = 3.4445, -4.775, 2.0315

@@ -6,11 +6,12 @@ from collections.abc import Sequence
 import torch
 from torch import Generator, Tensor
 
+from rnsde_lightning.cores import block_sizes, share_out
 from rnsde_lightning.solvers.base import Solver
 from rnsde_lightning.solvers.driver import Step, walk
 from rnsde_lightning.solvers.proposal import Proposal
+from rnsde_lightning.tensors import offshoots
 
-_ROWS_AT_ONCE = 2048
 _CALIBRATION_PATHS = 1024
 
 
@@ -37,18 +38,20 @@ class PathDensity:
 
     def log_prob(self, y: Tensor, paths: int) -> Tensor:
         """[n, point_dim] to [n], with `paths` backward paths from each point."""
-        blocks = y.split(max(1, _ROWS_AT_ONCE // paths))
-        return torch.cat([self._log_weights(b, paths).logsumexp(1) for b in blocks]) - math.log(
-            paths
+        sizes = block_sizes(len(y), y.device, paths)
+        pieces = list(zip(y.split(sizes), offshoots(self.generator, len(sizes)), strict=True))
+        sums = share_out(
+            lambda piece: self._log_weights(*piece, paths).logsumexp(1), pieces, y.device
         )
+        return torch.cat(list(sums)) - math.log(paths)
 
-    def _log_weights(self, y: Tensor, paths: int) -> Tensor:
+    def _log_weights(self, y: Tensor, generator: Generator, paths: int) -> Tensor:
         guide = self.steps[-1].increment(y).shift.repeat_interleave(paths, 0)
         x = y.repeat_interleave(paths, 0)
         log_weight = x.new_full((len(x),), -math.log(self.solver.manifold.volume))
         for index in reversed(range(len(self.steps))):
             proposal = self.proposals[index](x, guide)
-            reversal = self.solver.reverse(x, proposal, index + 1, self.generator)
+            reversal = self.solver.reverse(x, proposal, index + 1, generator)
             x = reversal.point
             increment = self.steps[index].increment(x)
             log_weight += self.solver.log_step(reversal, increment) - reversal.log_proposal

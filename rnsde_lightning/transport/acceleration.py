@@ -1,12 +1,12 @@
 """Two ways to get further than a Sinkhorn step does."""
 
 from collections.abc import Callable
-from typing import Any
 
-import numpy as np
 import torch
+from torch import Tensor
 
-from rnsde_lightning.transport.gibbs import Gibbs, Vector
+from rnsde_lightning.precision import has_fast_bfloat16
+from rnsde_lightning.transport.algebra import Algebra, Vector
 
 _MEMORY = 8
 # In Sinkhorn steps. No curvature exceeds that of a single step.
@@ -23,48 +23,40 @@ class QuasiNewton:
     It has the compact form of Byrd, Nocedal and Schnabel (1994), so a step is a few small products.
     """
 
-    def __init__(self, arrays: Any, b: Vector) -> None:
+    def __init__(self, algebra: Algebra, b: Tensor) -> None:
         def zeros(*shape: int) -> Vector:
-            return arrays.zeros((len(b), *shape), dtype=b.dtype, device=b.device)
+            return algebra.vector(b.new_zeros(len(b), *shape))
 
-        self._arrays, self._b, self._count = arrays, b, 0
+        self._algebra, self._b = algebra, algebra.vector(b)
         self._moves, self._changes = zeros(_MEMORY, b.shape[1]), zeros(_MEMORY, b.shape[1])
         # The diagonal of ⟨move i, change j⟩, and the inverse of its part where i ≤ j in time.
-        self._curvatures, self._inverse = zeros(_MEMORY, 1), zeros(_MEMORY, _MEMORY)
-        self._gain = zeros(1) + 1
+        self._curvatures, self._inverse = zeros(_MEMORY), zeros(_MEMORY, _MEMORY)
+        self._gain, self._count = 1.0, 0
 
     def learn(self, move: Vector, change: Vector) -> None:
         """From a move, and the fall of the Sinkhorn step that came with it."""
-        slot, self._count = self._count % _MEMORY, self._count + 1
+        algebra, slot = self._algebra, self._count % _MEMORY
         change = change + _LEAST_CURVATURE * move
-        self._moves[:, slot], self._changes[:, slot] = move, change
-        weighted = (self._b * change)[..., None]
-        products = self._moves @ weighted
-        curvature = products[:, slot]
+        self._moves[..., slot, :], self._changes[..., slot, :] = move, change
+        weighted = self._b * change
+        curvature = algebra.dot(move, weighted)
         reciprocal = (curvature > 1e-25) / (abs(curvature) + 1e-30)
-        self._inverse[:, slot] = 0
-        self._inverse[..., slot] = (self._inverse @ products)[..., 0] * -reciprocal
-        self._inverse[:, slot, slot : slot + 1], self._curvatures[:, slot] = reciprocal, curvature
-        gain = curvature / (dot(change, weighted[..., 0]) + 1e-30)
-        self._gain = clip(self._arrays, gain, 1, _LONGEST_FIRST_GUESS)
+        self._inverse[..., slot, :] = self._inverse[..., slot] = 0
+        column = algebra.times(self._inverse, algebra.times(self._moves, weighted)) * -reciprocal
+        column[..., slot : slot + 1], self._curvatures[..., slot : slot + 1] = reciprocal, curvature
+        self._inverse[..., slot] = column
+        gain = curvature / (algebra.dot(change, weighted) + 1e-30)
+        self._gain = algebra.choose(gain > 1, algebra.least(gain, _LONGEST_FIRST_GUESS), 1.0)
+        self._count += 1
 
     def step(self, plain: Vector, correction: Callable[[Vector], Vector] | None) -> Vector:
         """In place of the Sinkhorn step `plain`."""
-        along = self._inverse @ (self._moves @ (self._b * plain)[..., None])
-        rest = plain - (along.mT @ self._changes)[:, 0]
+        times, transposed_times = self._algebra.times, self._algebra.transposed_times
+        along = times(self._inverse, times(self._moves, self._b * plain))
+        rest = plain - transposed_times(self._changes, along)
         guess = self._gain * rest + correction(rest) if correction else self._gain * rest
-        excess = self._curvatures * along - self._changes @ (self._b * guess)[..., None]
-        return guess + (excess.mT @ self._inverse @ self._moves)[:, 0]
-
-
-def dot(u: Vector, v: Vector) -> Vector:
-    """[batch, n] twice to [batch, 1]."""
-    return (u[:, None] @ v[..., None])[:, 0]
-
-
-def clip(arrays: Any, values: Vector, low: float, high: float) -> Vector:
-    # NumPy's own spends longer on its arguments than on the work.
-    return np.minimum(np.maximum(values, low), high) if arrays is np else values.clamp(low, high)
+        excess = self._curvatures * along - times(self._changes, self._b * guess)
+        return guess + transposed_times(self._moves, transposed_times(self._inverse, excess))
 
 
 class CoarseCorrection:
@@ -74,24 +66,23 @@ class CoarseCorrection:
     column that each group supplies, the groups' Hessian is the Laplacian of Q diag(b) Qᵀ.
 
     Args:
-        parts: [groups, m], proportional in each column to Q. They are overwritten.
+        parts: [groups, m], which sum to `columns` [m]. They are overwritten.
     """
 
-    def __init__(self, gibbs: Gibbs, parts: Vector, columns: Vector, b: Vector) -> None:
-        self._vector = gibbs.vector
-        self._roots = torch.as_tensor(b)[0].sqrt()
+    def __init__(self, algebra: Algebra, parts: Tensor, columns: Tensor, b: Tensor) -> None:
+        self._algebra, roots = algebra, b.sqrt() + 1e-12
         # The clamp keeps denormals out of the product.
-        self._shares = torch.as_tensor(parts).mul_(self._roots / torch.as_tensor(columns))
-        self._shares.clamp_min_(1e-15)
-        links = (self._shares @ self._shares.T).double()
-        links = links + links.T
+        self._shares = parts.mul_(roots / columns).clamp_min_(1e-15)
+        self._roots = algebra.vector(roots[None])
+        # Rounded links still make a Laplacian.
+        rounded = self._shares.bfloat16() if has_fast_bfloat16(b.device) else self._shares
+        links = (rounded @ rounded.T).double()
+        links = (links + links.T) / 2
         self._factor = torch.linalg.cholesky_ex((links.sum(1) * (1 + _RIDGE)).diag() - links).L
 
-    def __call__(self, residual: Vector) -> Vector:
-        weighted = torch.as_tensor(residual)[0] * self._roots
-        weighted -= (weighted @ self._roots) * self._roots
-        excess = (self._shares @ weighted).double()[:, None]
-        shifts = 2 * torch.cholesky_solve(excess, self._factor).T.to(weighted)
-        return self._vector(
-            torch.where(self._roots > 1e-12, shifts @ self._shares / self._roots, 0)
-        )
+    def __call__(self, plain: Vector) -> Vector:
+        weighted = plain * self._roots
+        weighted -= self._algebra.dot(weighted, self._roots) * self._roots
+        excess = self._shares @ torch.as_tensor(weighted).view(-1)
+        shifts = torch.cholesky_solve(excess.double()[:, None], self._factor).T.to(excess)
+        return self._algebra.vector(shifts @ self._shares) / self._roots

@@ -2,26 +2,22 @@
 
 import math
 from abc import ABC, abstractmethod
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import embedding_bag
 
+from rnsde_lightning.transport.algebra import BATCHED, Vector, algebra_for
 from rnsde_lightning.transport.groups import Groups, group_count
-
-#: A vector of the iteration, [batch, n]: an array of the module `Gibbs.arrays`.
-Vector = Any
 
 #: Exponents are clamped here, because underflow and denormals take a slow path.
 LOWEST_EXPONENT = -55.0
 # Below this many entries BLAS stays on one thread, and so does not fight torch for the cores.
 _SMALL = 400_000
 # Entries that stay in a core's own cache, and in the shared one.
-_OWN_CACHE, _SHARED_CACHE = 2**17, 2**22
+_OWN_CACHE, _SHARED_CACHE = 2**18, 2**21
 _PROBES = 16
-_NUMPY_DEVICE = "cpu"
 
 
 def exponentiate(
@@ -43,18 +39,15 @@ def large_empty(shape: tuple[int, ...], like: Tensor) -> Tensor:
 
 
 class Gibbs(ABC):
-    """K [batch, n, m]. On a CPU its vectors are NumPy's, whose calls cost a fifth of torch's."""
+    """K [batch, n, m]. Its products take and give the vectors of its `algebra`."""
 
     #: The largest log scaling of a column that it takes: long before clamped entries matter.
     reach = 16.0
     #: The potential of the rows that goes with the absorbed g, once a product has been taken.
     f: Tensor
 
-    def __init__(self, device: torch.device) -> None:
-        self.arrays: Any = np if device.type == _NUMPY_DEVICE else torch
-
-    def vector(self, tensor: Tensor) -> Vector:
-        return tensor.numpy() if self.arrays is np else tensor
+    def __init__(self, device: torch.device, batch: int) -> None:
+        self.algebra = algebra_for(device, batch)
 
     def is_exact_for(self, log_v: Tensor) -> bool:
         """Whether products with these scalings can be trusted to the tolerance."""
@@ -69,8 +62,12 @@ class Gibbs(ABC):
         """K v."""
 
     @abstractmethod
-    def sweep(self, a: Vector, v: Vector, groups: Groups | None = None) -> tuple[Vector, Vector]:
-        """K v, and Kᵀ (a / K v). With groups, the second has a row for each group's part."""
+    def sweep(self, a: Vector, v: Vector) -> tuple[Vector, Vector]:
+        """K v, and Kᵀ (a / K v)."""
+
+    @abstractmethod
+    def sweep_by(self, groups: Groups, a: Vector, v: Vector) -> tuple[Vector, Tensor]:
+        """The same, with the second in parts [groups, m]: what each group of rows adds to it."""
 
     @abstractmethod
     def groups(self) -> Groups | None:
@@ -81,66 +78,77 @@ class DenseGibbs(Gibbs):
     """The kernel of a cost [batch, n, m] that fits in memory."""
 
     def __init__(self, cost: Tensor) -> None:
-        super().__init__(cost.device)
+        super().__init__(cost.device, len(cost))
         self.cost = cost
         self._kernel = large_empty(cost.shape, cost)
-        self._whole = self.vector(self._kernel)
-        self._is_whole = self.arrays is torch or cost[0].numel() < _SMALL
+        self._whole = self.algebra.vector(self._kernel)
+        self._is_whole = self.algebra is BATCHED or cost.numel() < _SMALL
+        if not self._is_whole:
+            # The second product of a sweep finds each block still in the cache.
+            blocks = math.ceil(cost.numel() / _SHARED_CACHE)
+            self._blocks = [
+                _Block(rows) for rows in self._kernel[0].tensor_split(min(blocks, cost.shape[1]))
+            ]
 
     def absorb(self, g: Tensor, epsilon: float) -> None:
         if self._is_whole:
             self.f = exponentiate(self.cost, g, epsilon, self._kernel)[1]
             return
-        rows = math.ceil(2 * _OWN_CACHE * torch.get_num_threads() / g.numel())
+        rows = math.ceil(_OWN_CACHE * torch.get_num_threads() / g.numel())
         blocks = zip(self.cost.split(rows, 1), self._kernel.split(rows, 1), strict=True)
         self.f = torch.cat([exponentiate(cost, g, epsilon, out)[1] for cost, out in blocks], 1)
 
     def row_sums(self, v: Vector) -> Vector:
         if self._is_whole:
-            return (self._whole @ v[..., None])[..., 0]
-        return np.stack([_times(*pair) for pair in zip(self._kernel, v, strict=True)])
+            return self.algebra.times(self._whole, v)
+        return np.concatenate([block.times(v) for block in self._blocks])
 
-    def sweep(self, a: Vector, v: Vector, groups: Groups | None = None) -> tuple[Vector, Vector]:
-        if groups is not None:
-            rows = self.row_sums(v)
-            return rows, self.vector(groups.sums(self._kernel[0], torch.as_tensor(a / rows)[0]))
+    def sweep(self, a: Vector, v: Vector) -> tuple[Vector, Vector]:
         if self._is_whole:
-            rows = self.row_sums(v)
-            return rows, ((a / rows)[:, None] @ self._whole)[:, 0]
-        # The second product finds each block still in the cache.
-        rows, columns = np.empty_like(a), np.zeros_like(v)
-        size = 64 * math.ceil(_SHARED_CACHE / (64 * v.shape[1]))
-        for index, kernel in enumerate(self._kernel):
-            for start in range(0, len(kernel), size):
-                span = index, slice(start, start + size)
-                block = kernel[span[1]]
-                rows[span] = _times(block, v[index])
-                columns[index] += _transposed_times(block, a[span] / rows[span])
+            rows = self.algebra.times(self._whole, v)
+            return rows, self.algebra.transposed_times(self._whole, a / rows)
+        rows, columns, start = np.empty_like(a), np.zeros_like(v), 0
+        for block in self._blocks:
+            span = slice(start, start := start + len(block.matrix))
+            rows[span] = block.times(v)
+            columns += block.transposed_times(a[span] / rows[span])
         return rows, columns
 
+    def sweep_by(self, groups: Groups, a: Vector, v: Vector) -> tuple[Vector, Tensor]:
+        rows = self.row_sums(v)
+        return rows, groups.sums(self._kernel[0], torch.as_tensor(a / rows))
+
     def groups(self) -> Groups | None:
-        batch, n, m = self.cost.shape
+        _, n, m = self.cost.shape
         # On a GPU a sweep costs less than the grouping on the host.
-        if batch > 1 or self.arrays is torch or not (count := group_count(n, m)):
+        if self.algebra is BATCHED or not (count := group_count(n, m)):
             return None
         # Rows that differ by a constant are alike.
         probes = self.cost[0, :, :: max(1, m // _PROBES)]
         return Groups.of(probes - probes.mean(1, keepdim=True), count)
 
 
-def _times(matrix: Tensor, v: np.ndarray) -> np.ndarray:
-    # MKL gives a matrix-vector product one thread, but shares out a batch of them.
-    parts, vector = min(len(matrix), 16), torch.from_numpy(v)
-    even = len(matrix) // parts * parts
-    sums = torch.bmm(vector.expand(parts, 1, -1), matrix[:even].view(parts, -1, len(v)).mT).view(-1)
-    return (sums if even == len(matrix) else torch.cat([sums, matrix[even:] @ vector])).numpy()
+class _Block:
+    """Products with some rows of a kernel, on all of torch's threads. MKL would give them one."""
 
+    def __init__(self, matrix: Tensor) -> None:
+        self.matrix, parts = matrix, min(len(matrix), torch.get_num_threads())
+        size = len(matrix) // parts
+        # The last part takes the rows that are left over, and the others overlap by as many.
+        shape = parts, matrix.shape[1], size + len(matrix) % parts
+        self._stack = matrix.as_strided(shape, (size * matrix.shape[1], 1, matrix.shape[1]))
+        self._rows, self._starts = torch.arange(len(matrix)), torch.arange(parts) * size
+        part = np.minimum(np.arange(len(matrix)) // size, parts - 1)
+        self._places = np.arange(len(matrix)) + part * (shape[2] - size)
 
-def _transposed_times(matrix: Tensor, u: np.ndarray) -> np.ndarray:
-    # A bag is a weighted sum of rows, and torch shares bags out among its threads.
-    parts, weights = torch.get_num_threads(), torch.from_numpy(u)
-    starts = torch.from_numpy(np.arange(parts) * len(u) // parts)
-    sums = embedding_bag(
-        torch.arange(len(u)), matrix, starts, mode="sum", per_sample_weights=weights
-    )
-    return sums.numpy().sum(0)
+    def times(self, v: np.ndarray) -> np.ndarray:
+        vectors = torch.from_numpy(v).expand(len(self._stack), 1, -1)
+        return torch.bmm(vectors, self._stack).numpy().take(self._places)
+
+    def transposed_times(self, u: np.ndarray) -> np.ndarray:
+        # A bag is a weighted sum of rows.
+        weights = torch.from_numpy(u)
+        sums = embedding_bag(
+            self._rows, self.matrix, self._starts, mode="sum", per_sample_weights=weights
+        )
+        return sums.numpy().sum(0)

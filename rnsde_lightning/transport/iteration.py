@@ -1,14 +1,14 @@
 """The Sinkhorn fixed point (1)-(4), found by products with the Gibbs kernel."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from rnsde_lightning.transport.acceleration import CoarseCorrection, QuasiNewton, clip, dot
-from rnsde_lightning.transport.gibbs import DenseGibbs, Gibbs, Vector, exponentiate
+from rnsde_lightning.transport.acceleration import CoarseCorrection, QuasiNewton
+from rnsde_lightning.transport.algebra import SINGLE, Scalar, Vector, as_batch
+from rnsde_lightning.transport.gibbs import DenseGibbs, Gibbs, exponentiate
 from rnsde_lightning.transport.groups import Groups
 
 #: Lighter columns are left out, so that they cannot set a row's scale. Their g means nothing.
@@ -22,8 +22,6 @@ _MOST_EXCLUSIVE = 0.15
 _CORRECTION_LIFE = 16
 # The symmetric update's eigenvalues lie in [1, 2], and these steps cancel 2, 1 and 3/2 in turn.
 _SYMMETRIC_STEPS = (1 / 2, 1, 2 / 3)
-# Each look at the error makes a GPU wait for the host.
-_GPU_CHECK_INTERVAL = 4
 
 
 class Solution(NamedTuple):
@@ -88,23 +86,26 @@ def solve_symmetric(
     start: Start | None = None,
 ) -> Solution:
     """The potential of a cloud against itself, by moving it part of the way to its transform."""
-    arrays, weights = gibbs.arrays, gibbs.vector(a)
+    algebra, weights = gibbs.algebra, gibbs.algebra.vector(a)
     # The zero cost on the diagonal makes the absorbed f zero too.
     gibbs.absorb(torch.zeros_like(a), epsilon)
-    scaling = arrays.ones_like(weights)
+    first = torch.ones_like(a)
     if start is not None:
         # No point sends itself more than its weight.
-        highest = a.clamp_min(1e-12).rsqrt()
-        scaling = gibbs.vector((start.g / epsilon).exp().clamp_min(1).minimum(highest))
+        first = (start.g / epsilon).exp().clamp(first, a.clamp_min(1e-12).rsqrt())
+    scaling = algebra.vector(first)
     for used in range(1, max_iterations + 1):
         rows = gibbs.row_sums(weights * scaling)
         marginal = scaling * rows
-        error = (weights * abs(marginal - 1)).sum(-1)
-        if used == max_iterations or (_is_check(arrays, used) and not error.max() > tolerance):
+        error, is_check = (
+            algebra.dot(weights, abs(marginal - 1)),
+            used % algebra.check_interval == 0,
+        )
+        if used == max_iterations or (is_check and not algebra.any(error > tolerance)):
             break
         scaling = scaling / marginal ** _SYMMETRIC_STEPS[(used - 1) % len(_SYMMETRIC_STEPS)]
-    f, g = (epsilon * torch.as_tensor(part).log() for part in (1 / rows, scaling))
-    return Solution(gibbs.f + f, g, torch.as_tensor(error), used)
+    f, g = (epsilon * as_batch(part, a).log() for part in (1 / rows, scaling))
+    return Solution(gibbs.f + f, g, as_batch(error, a)[:, 0], used)
 
 
 def _start_merged(
@@ -144,71 +145,79 @@ def _stage(
     max_iterations: int,
 ) -> Solution:
     """Solves at one ε, from g."""
-    used, weights = 0, (gibbs.vector(a), gibbs.vector(b))
+    used, is_left_out = 0, b < WEIGHTLESS
     while True:
-        gibbs.absorb(g.masked_fill(b < WEIGHTLESS, -math.inf), epsilon)
-        *scalings, taken = _scale(gibbs, groups, *weights, tolerance, max_iterations - used)
-        log_u, log_v, error = (torch.as_tensor(part) for part in scalings)
-        g, used = g + epsilon * log_v, used + taken
-        if used == max_iterations or (not error.max() > tolerance and gibbs.is_exact_for(log_v)):
-            return Solution(gibbs.f + epsilon * log_u, g, error, used)
+        gibbs.absorb(g.masked_fill(is_left_out, -math.inf), epsilon)
+        log_rows, log_v, error, taken = _scale(
+            gibbs, groups, a, b, tolerance, max_iterations - used
+        )
+        log_v, used = as_batch(log_v, b), used + taken
+        g = g.add(log_v, alpha=epsilon)
+        is_done = not gibbs.algebra.any(error > tolerance) and gibbs.is_exact_for(log_v)
+        if is_done or used == max_iterations:
+            f = gibbs.f.sub(as_batch(log_rows, a), alpha=epsilon)
+            return Solution(f, g, as_batch(error, b)[:, 0], used)
 
 
 def _scale(
-    gibbs: Gibbs, groups: Groups | None, a: Vector, b: Vector, tolerance: float, max_iterations: int
-) -> tuple[Vector, Vector, Vector, int]:
-    """Log scalings of rows and columns, until they fit the marginals or need absorbing.
+    gibbs: Gibbs,
+    groups: Groups | None,
+    row_weights: Tensor,
+    weights: Tensor,
+    tolerance: float,
+    max_iterations: int,
+) -> tuple[Vector, Vector, Scalar, int]:
+    """log K v and the log scalings of the columns, until they fit the marginals or need absorbing.
 
     Each iterate is a Sinkhorn step from the best so far, which cannot lower the dual objective (4),
     and a quasi-Newton leap, which is cut short after one that did. Scalings stop at the kernel's
     reach, until those that are held there make a quarter of the error.
     """
-    arrays, reach = gibbs.arrays, gibbs.reach
-    newton, correction = QuasiNewton(arrays, b), None
+    algebra, reach = gibbs.algebra, gibbs.reach
+    arrays, dot, choose, largest = algebra.arrays, algebra.dot, algebra.choose, algebra.largest
+    a, b = algebra.vector(row_weights), algebra.vector(weights)
+    newton, correction = QuasiNewton(algebra, weights), None
     log_v = best_log_v = best_step = arrays.zeros_like(b)
-    best = b[:, :1] - math.inf
-    radius = taken = arrays.ones_like(best) * _LONGEST_LEAP
+    best, radius, taken = -math.inf, _LONGEST_LEAP, _LONGEST_LEAP
+    slack = 100 * torch.finfo(weights.dtype).eps
     # The objective hardly sees a light column, whose leaps are wild and would shorten all others.
-    is_heavy = b > 1e-3 / b.shape[1]
-    slack = 100 * arrays.finfo(b.dtype).eps
+    is_heavy = arrays.ones_like(b) * (b > 1e-3 / b.shape[-1])
+
+    def within_reach(values: Vector) -> Vector:
+        is_idle = algebra is SINGLE and largest(values) <= reach
+        return values if is_idle else values.clip(-reach, reach)
+
     for used in range(1, max_iterations + 1):
-        v, by_group = arrays.exp(log_v), groups if used % _CORRECTION_LIFE == 1 else None
-        rows, parts = gibbs.sweep(a, b * v, by_group)
-        columns = parts.sum(0)[None] if by_group else parts
+        v, parts = arrays.exp(log_v), None
+        if groups and used % _CORRECTION_LIFE == 1:
+            correction = None
+            rows, parts = gibbs.sweep_by(groups, a, b * v)
+            columns = algebra.vector(parts.sum(0)[None])
+        else:
+            rows, columns = gibbs.sweep(a, b * v)
         misfit, log_rows = abs(v * columns - 1), arrays.log(rows)
-        error, is_check = dot(b, misfit)[:, 0], _is_check(arrays, used)
-        if used == max_iterations or (is_check and not error.max() > tolerance):
+        error, is_check = dot(b, misfit), used % algebra.check_interval == 0
+        if used == max_iterations or (is_check and not algebra.any(error > tolerance)):
             break
-        wanted = -arrays.log(columns)
-        allowed = clip(arrays, wanted, -reach, reach)
-        step = allowed - log_v
         objective = dot(b, log_v) - dot(a, log_rows)
         improved = objective >= best - slack
-        if is_check and (is_held := allowed != wanted).any():
+        wanted = -arrays.log(columns)
+        allowed = within_reach(wanted)
+        if is_check and allowed is not wanted:
             # What they lack the others have too much of, so they can make half at most.
-            is_stuck = improved & (
-                4 * dot(b, misfit * is_held) > clip(arrays, error[:, None], tolerance, math.inf)
-            )
-            if is_stuck.any():
-                return -log_rows, arrays.where(improved, wanted, best_log_v), error + math.inf, used
-        if by_group:
-            correction = CoarseCorrection(gibbs, parts, columns, b)
+            held = 4 * dot(b, misfit * (allowed != wanted))
+            if algebra.any(improved & (held > error) & (held > tolerance)):
+                return log_rows, choose(improved, wanted, best_log_v), error + math.inf, used
+        if parts is not None:
+            correction = CoarseCorrection(algebra, parts, as_batch(columns, weights)[0], weights[0])
+        step = allowed - log_v
         if used > 1:
             newton.learn(log_v - best_log_v, best_step - step)
-        if arrays is np and improved.all():
-            best, best_log_v, best_step = objective, log_v, step
-        else:
-            best = arrays.where(improved, objective, best)
-            best_log_v = arrays.where(improved, log_v, best_log_v)
-            best_step = arrays.where(improved, step, best_step)
-            radius = arrays.where(improved, radius, taken / 8)
-        radius = clip(arrays, 2 * radius, 0, _LONGEST_LEAP)
+        best, best_log_v = choose(improved, objective, best), choose(improved, log_v, best_log_v)
+        best_step = choose(improved, step, best_step)
+        radius = algebra.least(choose(improved, 2 * radius, taken / 4), _LONGEST_LEAP)
         leap = (newton.step(best_step, correction) - best_step) * is_heavy
-        length = arrays.amax(abs(leap), -1)[:, None] + 1e-30
-        taken = arrays.minimum(length, radius)
-        log_v = clip(arrays, best_log_v + best_step + leap * (taken / length), -reach, reach)
-    return -log_rows, log_v, error, used
-
-
-def _is_check(arrays: Any, iteration: int) -> bool:
-    return arrays is np or iteration % _GPU_CHECK_INTERVAL == 0
+        length = largest(leap) + 1e-30
+        taken = algebra.least(length, radius)
+        log_v = within_reach(best_log_v + best_step + leap * (taken / length))
+    return log_rows, log_v, error, used

@@ -71,5 +71,5 @@ class Potential:
         g, b = g + self.epsilon * (b * len(b)).log(), torch.full_like(b, 1 / len(b))
         gibbs = TiledGibbs(self.manifold, x, y, b, 10 * torch.finfo(x.dtype).eps)
         gibbs.absorb(g[None], self.epsilon)
-        rows = torch.as_tensor(gibbs.row_sums(gibbs.vector(b[None])))
+        rows = torch.as_tensor(gibbs.row_sums(gibbs.algebra.vector(b[None])))
         return gibbs.differentiable(x, y, (gibbs.f - self.epsilon * rows.log())[0], g)

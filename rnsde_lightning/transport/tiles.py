@@ -12,7 +12,8 @@ from torch.autograd.function import once_differentiable
 
 from rnsde_lightning.cores import share_out
 from rnsde_lightning.manifolds import Manifold
-from rnsde_lightning.transport.gibbs import Gibbs, Vector, exponentiate, large_empty
+from rnsde_lightning.transport.algebra import Vector
+from rnsde_lightning.transport.gibbs import Gibbs, exponentiate, large_empty
 from rnsde_lightning.transport.groups import Groups, group_count
 
 _PATCH_ROWS = 128
@@ -42,7 +43,7 @@ class TiledGibbs(Gibbs):
     """
 
     def __init__(self, manifold: Manifold, x: Tensor, y: Tensor, b: Tensor, loss: float) -> None:
-        super().__init__(x.device)
+        super().__init__(x.device, 1)
         self._cost, self._loss = manifold.cost, loss
         # A column that no tile holds must not seem to get its mass.
         self.reach = min(self.reach, -math.log(loss) - 1)
@@ -63,13 +64,17 @@ class TiledGibbs(Gibbs):
         self.f = g.new_empty(1, len(self._x))
 
     def row_sums(self, v: Vector) -> Vector:
-        weights, rows = torch.as_tensor(v)[0], torch.empty_like(self.f)
+        weights, rows = torch.as_tensor(v).view(-1), torch.empty_like(self.f)
         for tile, sums in self._map(lambda tile, kernel: kernel @ _at(weights, tile.columns)):
             rows[0, tile.rows] = sums
-        return self.vector(rows)
+        return self.algebra.vector(rows)
 
-    def sweep(self, a: Vector, v: Vector, groups: Groups | None = None) -> tuple[Vector, Vector]:
-        a, v = torch.as_tensor(a)[0], torch.as_tensor(v)[0]
+    def sweep(self, a: Vector, v: Vector) -> tuple[Vector, Vector]:
+        rows, columns = self.sweep_by(None, a, v)
+        return rows, self.algebra.vector(columns)
+
+    def sweep_by(self, groups: Groups | None, a: Vector, v: Vector) -> tuple[Vector, Tensor]:
+        a, v = torch.as_tensor(a).view(-1), torch.as_tensor(v).view(-1)
         rows = torch.empty_like(self.f)
         parts = large_empty((len(groups) if groups else 1, len(v)), v).zero_()
 
@@ -88,7 +93,7 @@ class TiledGibbs(Gibbs):
                 parts[group].index_add_(0, tile.columns, part)
         # A column that no tile holds got less than this. A higher guess cannot overshoot.
         parts[0] += (self._loss - parts.sum(0)).clamp_min_(0)
-        return self.vector(rows), self.vector(parts)
+        return self.algebra.vector(rows), parts
 
     def groups(self) -> Groups | None:
         count = group_count(len(self._x), len(self._y))

@@ -9,12 +9,11 @@ import torch
 from torch import Generator, Tensor
 from torch.optim import Optimizer
 
+from rnsde_lightning.cores import block_sizes, share_out
 from rnsde_lightning.errors import InputError, require_count
 from rnsde_lightning.manifolds import Manifold
 from rnsde_lightning.models.density import DensityModel
 from rnsde_lightning.populations import Populations
-
-_ROWS_AT_ONCE = 1024
 
 
 class Flow(DensityModel):
@@ -73,5 +72,7 @@ class Flow(DensityModel):
         return self._from_uniform(self.domain.uniform(count, generator, torch.float32))
 
     def _log_prob(self, x: Tensor, moment: float, paths: int, generator: Generator) -> Tensor:
-        changes = [self._log_volume_change(block) for block in x.split(_ROWS_AT_ONCE)]
-        return self._log_density(x, torch.cat(changes))
+        # The graph of a divergence takes several times the room of the rows.
+        blocks = x.split(block_sizes(len(x), x.device, rows_each=4))
+        changes = share_out(self._log_volume_change, blocks, x.device)
+        return self._log_density(x, torch.cat(list(changes)))

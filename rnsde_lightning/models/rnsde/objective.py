@@ -13,6 +13,8 @@ from rnsde_lightning.populations import Batch
 from rnsde_lightning.solvers import even_steps
 
 _SNAPSHOTS_AT_ONCE = 3
+# Beside denoising, transport costs twice as much, and does as well at every third step.
+_MATCHING_INTERVAL = 3
 # Under noise this many times its spread, the data looks like a single point.
 _POINTLIKE = 10
 # In a single step the noise only adds to the cost, so β must be held near β₀.
@@ -51,7 +53,8 @@ class Objective:
         if warm_start > 0:
             loss = self.denoising(batch.points[0], batch.rows[0], progress, generator)
             terms = {"denoising": loss}
-            if warm_start < 1 and progress.share >= warm_start:
+            is_due = progress.share >= warm_start and progress.step % _MATCHING_INTERVAL == 0
+            if warm_start < 1 and is_due:
                 terms |= self._match_sampler(points[0], generator)
                 loss = loss + weight * terms["kantorovich"]
         elif self.settings.restarts:

@@ -10,8 +10,8 @@ from torch.nn.functional import silu, softplus
 from rnsde_lightning.manifolds import Manifold
 from rnsde_lightning.models.rnsde.routes.settings import RouteSettings
 from rnsde_lightning.nets.ensemble import EnsembleLinear
-from rnsde_lightning.nets.precision import autocast
 from rnsde_lightning.nets.route import KNOWN_VELOCITIES, LegEncoder, Place, log_length, squashed
+from rnsde_lightning.precision import autocast
 from rnsde_lightning.routes import Legs
 from rnsde_lightning.solvers import Increment, Stage, State
 from rnsde_lightning.tensors import normal
