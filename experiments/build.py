@@ -1,33 +1,30 @@
 """From a composed config to objects, refusing any setting that nothing would read."""
 
-import dataclasses
-import inspect
-from collections.abc import Callable, Mapping
-from functools import partial
 from typing import Any
 
 import torch
 from hydra import compose, initialize_config_dir
-from hydra.utils import get_object
 from omegaconf import DictConfig, OmegaConf
 
 from datamodules.base import ObservedDataModule
 from datamodules.reading import Columns
-from experiments.folder import flatten
 from experiments.launch import CONF, normalise
+from experiments.settings import (
+    Settings,
+    check_names,
+    check_values,
+    instantiate,
+    parameters_of,
+    target_of,
+)
 from rnsde_lightning.errors import (
     InputError,
-    require_choice,
-    require_count,
-    require_flag,
     unknown_name,
 )
 from rnsde_lightning.manifolds import Manifold
 from rnsde_lightning.models import Model
 from rnsde_lightning.tasks import Budget, Task
 from rnsde_lightning.tasks.base import MakeOptimizer
-
-Settings = dict[str, Any]
 
 _SECTIONS = (
     "manifold",
@@ -42,7 +39,6 @@ _SECTIONS = (
     "budget",
 )
 _VALUES = ("seed", "figures", "resume")
-_FLAGS = ("figures", "overwrite", "fill", "logger.enabled", "trainer.progress_bar")
 
 
 def resolve(config: DictConfig) -> Settings:
@@ -58,17 +54,9 @@ def resolve(config: DictConfig) -> Settings:
     for name, group in (groups | {"data.columns": _columns(settings)}).items():
         if not isinstance(group, dict):
             raise InputError(f"{name} is a group of settings, not one value. See --help.")
-    _check_names("data.columns", Columns, _columns(settings))
+    check_names("data.columns", Columns, _columns(settings))
     check_values(settings)
     return settings
-
-
-def check_values(settings: Settings) -> None:
-    """The switches and the seed at the top of any command's config."""
-    flat = flatten(settings)
-    require_flag(**{name: flat[name] for name in _FLAGS if name in flat})
-    if settings["seed"] is not None:
-        require_count(0, seed=settings["seed"])
 
 
 def _columns(settings: Settings) -> Any:
@@ -87,7 +75,7 @@ def build_data(settings: Settings) -> ObservedDataModule:
 
 
 def build_model(settings: Settings, manifold: Manifold) -> Model:
-    task, kind = (_target(name, settings[name]) for name in ("task", "model"))
+    task, kind = (target_of(name, settings[name]) for name in ("task", "model"))
     if isinstance(kind, type) and not issubclass(kind, task.model_type):
         raise InputError(
             f"{kind.__name__} does not learn from {task.subject}, which is what this data holds. "
@@ -97,7 +85,7 @@ def build_model(settings: Settings, manifold: Manifold) -> Model:
         "solver": instantiate("solver", settings["solver"], manifold=manifold),
         "sinkhorn": instantiate("sinkhorn", settings["sinkhorn"]),
     }
-    accepted = _parameters(kind)
+    accepted = parameters_of(kind)
     used = {name: part for name, part in parts.items() if name in accepted}
     return instantiate("model", settings["model"], manifold=manifold, **used)
 
@@ -118,54 +106,5 @@ def build_optimizer(settings: Settings) -> MakeOptimizer:
 
 
 def build_budget(settings: Settings) -> Budget:
-    _check_names("budget", Budget, settings["budget"])
+    check_names("budget", Budget, settings["budget"])
     return Budget(**settings["budget"])
-
-
-def instantiate(section: str, node: Mapping[str, Any], **given: Any) -> Any:
-    """Like Hydra's, but it names unknown keys and lets our own errors through unwrapped."""
-    target = _target(section, node)
-    options = {key: _built(f"{section}.{key}", node[key]) for key in node if key != "_target_"}
-    _check_names(section, target, options)
-    try:
-        return partial(target, **given)(**options)
-    except TypeError as error:
-        raise InputError(f"A setting of {section} is of the wrong kind: {error}") from error
-
-
-def _target(section: str, node: Mapping[str, Any]) -> Any:
-    try:
-        return get_object(node["_target_"])
-    except (KeyError, ImportError) as error:
-        raise InputError(
-            f"{section}._target_ names nothing that can be imported: {error}"
-        ) from error
-
-
-def _built(section: str, value: Any) -> Any:
-    if isinstance(value, list):
-        return [_built(section, item) for item in value]
-    return instantiate(section, value) if isinstance(value, dict) and "_target_" in value else value
-
-
-def _check_names(section: str, target: Callable[..., Any], options: Mapping[str, Any]) -> None:
-    kinds = _parameters(target)
-    known = [f"{section}.{name}" for name in kinds.keys() - {"manifold", "params"}]
-    for key, value in options.items():
-        require_choice("setting", f"{section}.{key}", known)
-        if value is not None and kinds[key] in (bool, bool | None):
-            require_flag(**{f"{section}.{key}": value})
-
-
-def _parameters(target: Any) -> dict[str, Any]:
-    """What a target takes and its types, following `**options` to its bases or `options_type`."""
-    kinds: dict[str, Any] = {}
-    for step in getattr(target, "__mro__", [target]):
-        parameters = inspect.signature(step).parameters.values()
-        named = (p for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY))
-        kinds |= {parameter.name: parameter.annotation for parameter in named}
-        if all(p.kind != p.VAR_KEYWORD for p in parameters):
-            break
-    if options_type := getattr(target, "options_type", None):
-        kinds |= {field.name: field.type for field in dataclasses.fields(options_type)}
-    return kinds

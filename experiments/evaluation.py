@@ -7,9 +7,10 @@ from hydra import compose
 from hydra.utils import get_class
 from omegaconf import DictConfig, OmegaConf
 
-from experiments.build import Settings, build_task, check_values, instantiate
+from experiments.build import build_task
 from experiments.folder import CONFIG, Folder, flatten
 from experiments.job import record_inputs, record_scores
+from experiments.settings import Settings, check_values, instantiate
 from experiments.tables import show_metrics
 from rnsde_lightning.errors import InputError, require_choice
 from rnsde_lightning.models import load

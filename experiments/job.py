@@ -10,7 +10,6 @@ from pytorch_lightning import Trainer
 
 from datamodules.base import ObservedDataModule
 from experiments.build import (
-    Settings,
     build_budget,
     build_data,
     build_model,
@@ -29,6 +28,7 @@ from experiments.folder import (
     TRAINING_STATE,
     Folder,
 )
+from experiments.settings import Settings
 from experiments.tables import show_metrics
 from experiments.tracking import tracking
 from rnsde_lightning.errors import InputError

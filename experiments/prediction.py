@@ -10,8 +10,7 @@ from omegaconf import DictConfig, OmegaConf
 
 from datamodules.reading.observations import Reader
 from datamodules.reading.reports import read_asked
-from datamodules.tracks import TracksFile
-from experiments.build import Settings, check_values, instantiate
+from experiments.settings import Settings, check_values, instantiate
 from experiments.writing import Output
 from rnsde_lightning.clock import as_duration, show_duration, to_dates
 from rnsde_lightning.errors import InputError, require_choice
@@ -74,6 +73,9 @@ def _log_densities(model: DensityModel, settings: Settings) -> tuple[pd.DataFram
 
 def _routes(model: RouteModel, settings: Settings) -> tuple[pd.DataFrame, np.ndarray]:
     """The predicted rows, and a label for each that is shared along an unbroken line."""
+    # Here, so that sampling does not wait for Lightning.
+    from datamodules.tracks import TracksFile
+
     data = instantiate("data", settings["data"], manifold=model.manifold)
     if not isinstance(data, TracksFile):
         raise InputError("This model predicts routes. Give its known fixes with data=tracks.")

@@ -11,7 +11,7 @@ Piece = TypeVar("Piece")
 Result = TypeVar("Result")
 
 # Enough to hide the cost of a call, and on a CPU few enough to stay in the cache.
-_ROWS, _GPU_ROWS = 15_000, 2**18
+_ROWS, _GPU_ROWS = 12_000, 2**18
 
 
 def share_out(

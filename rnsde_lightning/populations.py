@@ -47,7 +47,9 @@ class Populations:
 
     def draw(self, size: int, generator: Generator) -> Batch:
         rows = [torch.randint(len(cloud), (size,), generator=generator) for cloud in self.points]
-        points = [cloud[chosen] for cloud, chosen in zip(self.points, rows, strict=True)]
+        points = [
+            cloud.index_select(0, chosen) for cloud, chosen in zip(self.points, rows, strict=True)
+        ]
         return Batch(torch.stack(points), torch.stack(rows))
 
 

@@ -1,5 +1,6 @@
 """Where bfloat16 pays."""
 
+from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 
 import torch
@@ -14,5 +15,6 @@ def has_fast_bfloat16(device: torch.device) -> bool:
     return bool(has.get("amx_bf16") or (has.get("avx512_bf16") and has.get("sse4a")))
 
 
-def autocast(device: torch.device, is_wanted: bool) -> torch.autocast:
-    return torch.autocast(device.type, torch.bfloat16, is_wanted and has_fast_bfloat16(device))
+def autocast(device: torch.device, is_wanted: bool) -> AbstractContextManager:
+    is_used = is_wanted and has_fast_bfloat16(device)
+    return torch.autocast(device.type, torch.bfloat16) if is_used else nullcontext()

@@ -15,8 +15,9 @@ from torch.nn.functional import normalize
 from wandb.proto.wandb_internal_pb2 import Record
 
 from datamodules.download import data_folder
-from experiments.build import compose_settings, instantiate
+from experiments.build import compose_settings
 from experiments.launch import CONF
+from experiments.settings import instantiate
 from rnsde_lightning import Sphere
 from rnsde_lightning.models import RouteModel
 

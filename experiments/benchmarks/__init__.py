@@ -1,4 +1,4 @@
-"""The measurements in docs/results.md: `python -m experiments.benchmarks NAME ...`."""
+"""The measurements in docs/results.md and docs/performance.md."""
 
 import argparse
 import os
@@ -9,7 +9,9 @@ from datetime import datetime
 from importlib import import_module
 from pathlib import Path
 
+from experiments.launch import one_message
 from experiments.tables import markdown
+from rnsde_lightning.errors import InputError, require_choice
 
 Table = list[dict[str, str]]
 
@@ -32,27 +34,58 @@ MEASUREMENTS = {
     "sizes": "quality",
     "quick": "quality",
     "meshes": "meshes",
+}
+#: Likewise for docs/performance.md. They run when none is named.
+TIMINGS = {
     "sinkhorn": "sinkhorn",
+    "divergence": "divergence",
+    "brownian": "brownian",
+    "race": "race",
+    "sampling": "race",
+    "queries": "race",
+    "calls": "calls",
+    "commands": "commands",
     "default": "commands",
     "parallel": "commands",
     "reading": "commands",
-    "step_cost": "speed",
-    "calls": "speed",
+    "step_cost": "training",
+    "overhead": "training",
     "route_calls": "routes",
 }
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description="Runs benchmarks and prints their tables.")
-    parser.add_argument("names", nargs="+", choices=[*SWEEPS, *MEASUREMENTS, "all"])
-    names = parser.parse_args().names
+    known = [*TIMINGS, *SWEEPS, *MEASUREMENTS]
+    listed = f"{', '.join(known)}, or all. By default every timing, which takes 90 minutes"
+    parser.add_argument("names", nargs="*", default=list(TIMINGS), metavar="NAME", help=listed)
+    parser.add_argument(
+        "--folder", type=Path, help="for the runs. Those of `race` there are reused"
+    )
+    options = parser.parse_args()
+    names = options.names
     if "all" in names:
-        names = [name for name in (*SWEEPS, *MEASUREMENTS) if name not in ("helix", "protein")]
-    folder = Path("outputs", f"benchmarks_{datetime.now():%Y-%m-%d_%H-%M-%S}_{os.getpid()}")
-    print(f"{platform.machine()}, {os.cpu_count()} cores. Runs are kept in {folder}.")
+        names = [name for name in known if name not in ("helix", "protein")]
+    stamp = f"benchmarks_{datetime.now():%Y-%m-%d_%H-%M-%S}_{os.getpid()}"
+    folder = options.folder or Path("outputs", stamp)
+    with one_message():
+        for name in names:
+            require_choice("benchmark", name, known)
+    print(f"{_hardware()}. Runs are kept in {folder}.")
     for name in names:
         print(f"\n{name}\n", flush=True)
-        (_sweep if name in SWEEPS else _measure)(name, folder / name)
+        try:
+            (_sweep if name in SWEEPS else _measure)(name, folder / name)
+        except InputError as error:
+            # Such as a peer or a data set that is missing. The others need not wait for it.
+            print(f"Skipped: {error}")
+
+
+def _hardware() -> str:
+    import torch
+
+    gpu = f", {torch.cuda.get_device_name()}" if torch.cuda.is_available() else ""
+    return f"{platform.machine()}, {os.cpu_count()} cores{gpu}, torch {torch.__version__}"
 
 
 def command_line(name: str, *arguments: str) -> list[str]:
@@ -68,8 +101,8 @@ def _sweep(name: str, folder: Path) -> None:
 
 
 def _measure(name: str, folder: Path) -> None:
-    folder.mkdir(parents=True)
-    rows = getattr(import_module(f"{__name__}.{MEASUREMENTS[name]}"), name)(folder)
+    folder.mkdir(parents=True, exist_ok=True)
+    rows = getattr(import_module(f"{__name__}.{(MEASUREMENTS | TIMINGS)[name]}"), name)(folder)
     columns = list(dict.fromkeys(column for row in rows for column in row))
     cells = ([row.get(column, "") for column in columns] for row in rows)
     print(markdown(columns, cells), end="", flush=True)

@@ -1,26 +1,70 @@
 """Whole commands, from start-up to exit."""
 
-import os
-import subprocess
-import sys
 import time
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 from pyarrow import csv
 
-from experiments.benchmarks import Table, command_line
+from experiments.benchmarks import Table
+from experiments.benchmarks.manifolds import MANIFOLDS, STEPS, overrides
+from experiments.benchmarks.timing import command_cost, figures
+from experiments.folder import DATA, METRICS, Folder
 
 _FIXES_A_VESSEL = 1000
 
 
+def commands(folder: Path, manifolds: Sequence[str] = MANIFOLDS) -> Table:
+    """Seconds (peak GB) on each manifold's default data."""
+    rows: dict[str, dict[str, str]] = {}
+    for name in manifolds:
+        chosen, run = overrides(name, folder), folder / name / "run"
+        few, many, scored = (run.parent / f"{file}.csv" for file in ("few", "many", "scored"))
+        model, training = f"checkpoint={run}", (f"budget.steps={STEPS}", "logger.mode=offline")
+        lines = {
+            f"`run`, {STEPS} steps": ("run", *chosen, *training, f"hydra.run.dir={run}"),
+            "`evaluate`, no figures": (
+                "evaluate",
+                model,
+                "figures=false",
+                f"hydra.run.dir={run}_again",
+            ),
+            "`predict`, 1,000 samples": ("predict", model, "samples=1000", f"output={few}"),
+            "`predict`, 100,000 samples": ("predict", model, "samples=100000", f"output={many}"),
+            "`predict`, 1,000 densities": (
+                "predict",
+                model,
+                f"data.path={few}",
+                f"output={scored}",
+            ),
+            "`describe`, 100,000 rows": ("describe", *chosen, "data=points", f"data.path={many}"),
+            "`compare`": ("compare", str(run), "--no-wandb"),
+        }
+        for title, line in lines.items():
+            rows.setdefault(title, {"Command": title})[name] = str(command_cost(*line))
+    return list(rows.values())
+
+
 def default(folder: Path) -> Table:
-    runs = {
-        "`--help`": ["--help"],
-        "`make run`": ["logger.mode=offline", f"hydra.run.dir={folder}"],
+    """`make run`, and its parts by the times of the files that it writes."""
+    helping, started = command_cost("run", "--help"), time.time()
+    running = command_cost("run", "logger.mode=offline", f"hydra.run.dir={folder}")
+    ready, scored = ((folder / name).stat().st_mtime for name in (DATA, METRICS))
+    drawn = max(path.stat().st_mtime for path in (folder / "figures").iterdir())
+    training = Folder(folder).read(METRICS)["train_seconds"]
+    parts = {
+        "Start-up and data": ready - started,
+        "Training": training,
+        "Scoring, and starting W&B": scored - ready - training,
+        "Figures": drawn - scored,
     }
-    return [{"Command": name, **_cost("run", *arguments)} for name, arguments in runs.items()]
+    return [
+        {"Command": "`--help`", **helping.cells()},
+        {"Command": "`make run`", **running.cells()},
+        *({"Command": f"· {name}", "Seconds": figures(seconds)} for name, seconds in parts.items()),
+    ]
 
 
 def parallel(folder: Path) -> Table:
@@ -28,13 +72,13 @@ def parallel(folder: Path) -> Table:
     launchers = {"One after the other": "basic", "Side by side": "joblib"}
     return [
         {"Two jobs": name}
-        | _cost(
+        | command_cost(
             "run",
             f"hydra/launcher={launcher}",
             f"hydra.sweep.dir={folder / launcher}",
             *sweep,
             "-m",
-        )
+        ).cells()
         for name, launcher in launchers.items()
     ]
 
@@ -43,24 +87,14 @@ def reading(folder: Path) -> Table:
     rows = []
     for count in (10**6, 10**7):
         _write_ais(path := folder / "ais.csv", count)
-        cost = _cost("describe", "data=tracks", f"data.path={path}")
+        cost = command_cost("describe", "data=tracks", f"data.path={path}").cells()
         rows.append({"Rows": f"{count:,}", "File, GB": f"{path.stat().st_size / 1e9:.2f}", **cost})
         path.unlink()
     return rows
 
 
-def _cost(name: str, *arguments: str) -> dict[str, str]:
-    started = time.perf_counter()
-    child = subprocess.Popen(command_line(name, *arguments), stdout=sys.stderr)
-    _, status, usage = os.wait4(child.pid, 0)
-    if status:
-        raise subprocess.CalledProcessError(status, child.args)
-    seconds, peak = time.perf_counter() - started, usage.ru_maxrss * 1024
-    return {"Seconds": f"{seconds:.3g}", "Peak memory, GB": f"{peak / 1e9:.2f}"}
-
-
 def _write_ais(path: Path, count: int) -> None:
-    """NOAA's 17 columns, in order of time. It is written in parts, to keep this process small."""
+    """NOAA's 17 columns, in order of time."""
     random, vessels = np.random.default_rng(0), count // _FIXES_A_VESSEL
     places, speeds = random.uniform([25, -95], [45, -65], (vessels, 2)), np.zeros((vessels, 2))
     names = {"VesselName": "EXAMPLE VESSEL", "IMO": "IMO0000000", "CallSign": "WXY1234"}

@@ -1,98 +1,85 @@
-"""Our Sinkhorn beside POT's fastest one that converges."""
+"""Our Sinkhorn beside the fastest setting of each peer that converges."""
 
 import math
 import warnings
+from collections.abc import Sequence
 from functools import partial
 from itertools import product
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
-import numpy as np
-import ot
-import torch
 from torch import Tensor
 
 import rnsde_lightning as rl
-from experiments.benchmarks.timing import best_time
-from experiments.build import build_data, compose_settings
-from rnsde_lightning.tensors import seeded, subsample
+from experiments.benchmarks import Table
+from experiments.benchmarks.clouds import PAIRS, SPHERE, pair_of_clouds
+from experiments.benchmarks.peers import Peer, plan_of, sinkhorn_peers
+from experiments.benchmarks.timing import best_time, figures, time_once
+from rnsde_lightning.tensors import default_device
 
 _TOLERANCE = 1e-3
-_METHODS = (
-    "sinkhorn",
-    "sinkhorn_stabilized",
-    "sinkhorn_epsilon_scaling",
-    "sinkhorn_log",
-    "greenkhorn",
-)
-_RIVALS = list(product(_METHODS, ("float64", "float32"), ("NumPy", "torch")))
-_EPSILONS = (0.01, 0.002)
-_PROBE_ITERATIONS = 20
-_FINALISTS = 3
-
-Rival = tuple[str, str, str]
+_EPSILONS = (0.002, 0.01, 0.1)
+# For each size, how many of the last size's fastest settings go on. The rest would take hours.
+_SIZES = {512: None, 2048: 3, 8192: 1}
+_FIRST_LIMIT, _LAST_LIMIT, _LIMIT_RATIO = 40, 10_240, 4
+# A setting is given up once it has taken this many times as long as the fastest so far.
+_PATIENCE = 3
 
 
-def sinkhorn(folder: Path) -> list[dict[str, str]]:
-    """Uniform points against fires, with the geodesic cost given as a matrix."""
-    sphere, rows = rl.Sphere(), []
-    fires = build_data(compose_settings("data=fire")).observations.points
-    rivals = dict.fromkeys(_EPSILONS, _RIVALS)
-    for size, epsilon in product((512, 2048), _EPSILONS):
-        generator = seeded(size)
-        cost = sphere.cost(
-            sphere.uniform(size, generator, torch.float64), subsample(fires, size, generator)
-        )
-        ranking = _rank_pot(cost, epsilon, rivals[epsilon])
-        # Some of POT's methods take many minutes at the larger size, so only the best go on.
-        rivals[epsilon] = [rival for *_, rival in ranking[:_FINALISTS]]
-        theirs, error, (method, dtype, backend) = ranking[0]
-        solve = partial(rl.sinkhorn, cost.float(), epsilon, error)
-        result = solve()
-        plan = ((result.f.double()[:, None] + result.g - cost) / epsilon).exp() / size**2
-        ours = best_time(solve)
-        rows.append(
-            {
-                "n": str(size),
-                "ε": str(epsilon),
-                "Ours, ms": f"{1e3 * ours:.1f}",
-                "POT, ms": f"{1e3 * theirs:.0f}",
-                "Ratio": f"{theirs / ours:.0f}",
-                "POT's fastest": f"`{method}`, {backend}, {dtype}",
-                "Errors, ours and POT's": f"{_error(plan):.1e}, {error:.1e}",
-            }
-        )
+class Timing(NamedTuple):
+    seconds: float
+    error: float
+    peer: Peer
+
+
+def sinkhorn(folder: Path, sizes: Sequence[int] = tuple(_SIZES)) -> Table:
+    """The geodesic cost is given as a matrix. Ours solves to the error that the fastest reached."""
+    rows, device = [], default_device()
+    for pair, epsilon in product(PAIRS, _EPSILONS):
+        peers = list(sinkhorn_peers(device))
+        libraries = dict.fromkeys(peer.library for peer in peers)
+        for size in sizes:
+            cost, peers = SPHERE.cost(*pair_of_clouds(pair, size)).to(device), peers[: _SIZES[size]]
+            ranking = _ranking(cost, epsilon, peers)
+            fastest, peers = ranking[0], [timing.peer for timing in ranking]
+            solve = partial(rl.sinkhorn, cost.float(), epsilon, min(fastest.error, _TOLERANCE))
+            result = solve()
+            error, seconds = _error(plan_of(cost, epsilon, result.f, result.g)), best_time(solve)
+            times = {t.peer.library: figures(1e3 * t.seconds) for t in reversed(ranking)}
+            rows.append(
+                {"Clouds": pair, "ε": str(epsilon), "n": str(size), "Ours": figures(1e3 * seconds)}
+                | {library: times.get(library, "") for library in libraries}
+                | {"Ratio": figures(fastest.seconds / seconds), "Fastest": fastest.peer.setting}
+                | {"Errors × 10⁴": f"{1e4 * error:.1f}, {1e4 * fastest.error:.1f}"}
+            )
     return rows
 
 
-def _error(plan: Any) -> float:
-    plan = np.asarray(plan, dtype=np.float64)
-    return float(sum(np.abs(plan.sum(axis) - 1 / len(plan)).sum() for axis in (0, 1)))
+def _error(plan: Tensor) -> float:
+    return float(max((plan.double().sum(axis) - 1 / len(plan)).abs().sum() for axis in (0, 1)))
 
 
-def _rank_pot(
-    cost: Tensor, epsilon: float, rivals: list[Rival]
-) -> list[tuple[float, float, Rival]]:
-    """Times and errors of those that converge. Each gets about thrice the best time so far."""
-    ranking: list[tuple[float, float, Rival]] = []
-    for method, dtype, backend in rivals:
-        matrix: Any = cost.to(getattr(torch, dtype))
-        weights = matrix.new_full((len(cost),), 1 / len(cost))
-        if backend == "NumPy":
-            weights, matrix = weights.numpy(), matrix.numpy()
-        # POT stops on the L2 error, which this threshold puts at an L1 error near the tolerance.
-        threshold = _TOLERANCE / math.sqrt(len(cost))
-        solve = partial(ot.sinkhorn, weights, weights, matrix, epsilon, method, stopThr=threshold)
+def _ranking(cost: Tensor, epsilon: float, peers: list[Peer]) -> list[Timing]:
+    ranking: list[Timing] = []
+    for peer in peers:
+        patience = _PATIENCE * ranking[0].seconds if ranking else math.inf
         with warnings.catch_warnings(action="ignore"):
-            limit = 50_000
-            # An iteration of ε-scaling is a whole inner solve, and it takes 35 at the least.
-            if "scaling" in method:
-                limit = 35
-            elif ranking:
-                probe = best_time(partial(solve, numItermax=_PROBE_ITERATIONS), 1)
-                limit = min(limit, 1 + int(3 * min(ranking)[0] / probe * _PROBE_ITERATIONS))
-            solve = partial(solve, numItermax=limit)
-            if (error := _error(solve())) <= 1.1 * _TOLERANCE:
-                repeats = 1 if "scaling" in method else 2
-                ranking.append((best_time(solve, repeats), error, (method, dtype, backend)))
-    return sorted(ranking)
+            if timing := _converged(cost, epsilon, peer, patience):
+                ranking = sorted([*ranking, timing], key=lambda timing: timing.seconds)
+    return ranking
+
+
+def _converged(cost: Tensor, epsilon: float, peer: Peer, patience: float) -> Timing | None:
+    """Raises the limit on iterations until the plan's error is within the tolerance."""
+    solver = peer.prepare(cost, epsilon, _TOLERANCE)
+    limit = _FIRST_LIMIT if patience < math.inf else _LAST_LIMIT
+    while limit <= _LAST_LIMIT:
+        # The first call compiles.
+        solve = partial(solver.solve, limit)
+        error = _error(solver.plan(solve()))
+        if error <= 1.1 * _TOLERANCE:
+            return Timing(best_time(solve, 5), error, peer)
+        if not math.isfinite(error) or time_once(solve)[0] > patience:
+            break
+        limit *= _LIMIT_RATIO
+    return None

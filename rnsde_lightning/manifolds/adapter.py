@@ -123,3 +123,18 @@ class Stiefel(GeooptManifold):
     @property
     def settings(self) -> dict[str, Any]:
         return dict(zip("np", self.shape, strict=True))
+
+    def flow(self, x: Tensor, v: Tensor) -> tuple[Tensor, Tensor]:
+        """By Edelman, Arias and Smith (1998), whose one exponential gives the velocity too."""
+        start, p = x.double().unflatten(-1, self.shape), self.shape[1]
+        identity = torch.eye(p, dtype=start.dtype, device=start.device)
+        # The formula magnifies rounding, which one Newton step to the manifold removes.
+        start = start + (start @ (identity - start.mT @ start) / 2).detach()
+        velocity = self.wrapped.proju(start, v.double().unflatten(-1, self.shape))
+        turn, squares = start.mT @ velocity, velocity.mT @ velocity
+        upper, lower = [turn, -squares], [identity.expand_as(turn), turn]
+        generator = torch.cat([torch.cat(upper, -1), torch.cat(lower, -1)], -2)
+        both = torch.cat([start.expand_as(velocity), velocity], -1) @ generator.matrix_exp()
+        back = turn.neg().matrix_exp()
+        end, arrival = ((part @ back).flatten(-2).to(x.dtype) for part in both.split(p, -1))
+        return end, arrival

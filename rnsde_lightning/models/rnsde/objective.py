@@ -13,8 +13,8 @@ from rnsde_lightning.populations import Batch
 from rnsde_lightning.solvers import even_steps
 
 _SNAPSHOTS_AT_ONCE = 3
-# Beside denoising, transport costs twice as much, and does as well at every third step.
-_MATCHING_INTERVAL = 3
+# Transport costs twice as much as denoising. After its first steps, every third one does as well.
+_FIRST_MATCHES, _MATCHING_INTERVAL = 200, 3
 # Under noise this many times its spread, the data looks like a single point.
 _POINTLIKE = 10
 # In a single step the noise only adds to the cost, so β must be held near β₀.
@@ -53,8 +53,7 @@ class Objective:
         if warm_start > 0:
             loss = self.denoising(batch.points[0], batch.rows[0], progress, generator)
             terms = {"denoising": loss}
-            is_due = progress.share >= warm_start and progress.step % _MATCHING_INTERVAL == 0
-            if warm_start < 1 and is_due:
+            if _is_matching_due(progress, warm_start):
                 terms |= self._match_sampler(points[0], generator)
                 loss = loss + weight * terms["kantorovich"]
         elif self.settings.restarts:
@@ -122,6 +121,13 @@ class Objective:
         chosen = [1 + index for index in _choose(len(points) - 1, _SNAPSHOTS_AT_ONCE, generator)]
         targets = [Target(evolution.arrivals[k], points[k], self.spreads[k] ** 2) for k in chosen]
         return self.kantorovich(points[0], evolution.steps(), targets, generator)["kantorovich"]
+
+
+def _is_matching_due(progress: Progress, warm_start: float) -> bool:
+    if warm_start == 1 or progress.share < warm_start:
+        return False
+    steps_since = progress.step * (1 - warm_start / progress.share)
+    return steps_since < _FIRST_MATCHES or progress.step % _MATCHING_INTERVAL == 0
 
 
 def _choose(limit: int, count: int, generator: Generator) -> list[int]:

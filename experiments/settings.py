@@ -1,0 +1,73 @@
+"""Checking a section of the settings against the class that it names, and building that."""
+
+import dataclasses
+import inspect
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+from hydra.utils import get_object
+
+from experiments.folder import flatten
+from rnsde_lightning.errors import InputError, require_choice, require_count, require_flag
+
+Settings = dict[str, Any]
+
+_FLAGS = ("figures", "overwrite", "fill", "logger.enabled", "trainer.progress_bar")
+
+
+def check_values(settings: Settings) -> None:
+    """The switches and the seed at the top of any command's config."""
+    flat = flatten(settings)
+    require_flag(**{name: flat[name] for name in _FLAGS if name in flat})
+    if settings["seed"] is not None:
+        require_count(0, seed=settings["seed"])
+
+
+def instantiate(section: str, node: Mapping[str, Any], **given: Any) -> Any:
+    """Like Hydra's, but it names unknown keys and lets our own errors through unwrapped."""
+    target = target_of(section, node)
+    options = {key: _built(f"{section}.{key}", node[key]) for key in node if key != "_target_"}
+    check_names(section, target, options)
+    try:
+        return partial(target, **given)(**options)
+    except TypeError as error:
+        raise InputError(f"A setting of {section} is of the wrong kind: {error}") from error
+
+
+def target_of(section: str, node: Mapping[str, Any]) -> Any:
+    try:
+        return get_object(node["_target_"])
+    except (KeyError, ImportError) as error:
+        raise InputError(
+            f"{section}._target_ names nothing that can be imported: {error}"
+        ) from error
+
+
+def _built(section: str, value: Any) -> Any:
+    if isinstance(value, list):
+        return [_built(section, item) for item in value]
+    return instantiate(section, value) if isinstance(value, dict) and "_target_" in value else value
+
+
+def check_names(section: str, target: Callable[..., Any], options: Mapping[str, Any]) -> None:
+    kinds = parameters_of(target)
+    known = [f"{section}.{name}" for name in kinds.keys() - {"manifold", "params"}]
+    for key, value in options.items():
+        require_choice("setting", f"{section}.{key}", known)
+        if value is not None and kinds[key] in (bool, bool | None):
+            require_flag(**{f"{section}.{key}": value})
+
+
+def parameters_of(target: Any) -> dict[str, Any]:
+    """What a target takes and its types, following `**options` to its bases or `options_type`."""
+    kinds: dict[str, Any] = {}
+    for step in getattr(target, "__mro__", [target]):
+        parameters = inspect.signature(step).parameters.values()
+        named = (p for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY))
+        kinds |= {parameter.name: parameter.annotation for parameter in named}
+        if all(p.kind != p.VAR_KEYWORD for p in parameters):
+            break
+    if options_type := getattr(target, "options_type", None):
+        kinds |= {field.name: field.type for field in dataclasses.fields(options_type)}
+    return kinds
