@@ -20,7 +20,7 @@ step: null  # between predicted positions; by default the training tracks' inter
 
 # Densities. With data.path, it writes the log density of each row instead of samples.
 time: null  # for a model of snapshots
-paths: 64
+paths: 128
 
 hydra:
   output_subdir: null

@@ -1,6 +1,5 @@
 """Brownian motion on the sphere, beside geomstats."""
 
-import math
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -24,15 +23,13 @@ def brownian(folder: Path) -> Table:
     vars(np).setdefault("trapz", np.trapezoid)
     walks: dict[str, Callable[[int], Any]] = {
         "Ours": _ours,
-        "geomstats, `BrownianMotion`": _in_its_chart,
-        "geomstats, a walk by `exp`": _by_its_exp,
+        "geomstats": _by_its_exp,
     }
     return [
         {"Paths": f"{count:,}"}
         | {
             name: f"{figures(1e3 * best_time(partial(walk, count)))} ({walk(count).mean():.3f})"
             for name, walk in walks.items()
-            if count < 100_000 or walk is not _in_its_chart
         }
         for count in (100, 2000, 100_000)
     ]
@@ -42,18 +39,8 @@ def _ours(count: int) -> Any:
     return rl.simulate(rl.Sphere(), np.tile(np.float32(_START), (count, 1)), steps=_STEPS).end[:, 0]
 
 
-def _in_its_chart(count: int) -> Any:
-    from geomstats.distributions.brownian_motion import BrownianMotion
-    from geomstats.geometry.hypersphere import Hypersphere
-
-    motion = BrownianMotion(Hypersphere(2, intrinsic=True))
-    # It takes one step fewer than it is told to.
-    start, steps = np.tile([math.pi / 2, 0], (count, 1)), _STEPS + 1
-    colatitude, longitude = motion.sample_path(steps / _STEPS, steps, start)[-1].T
-    return np.sin(colatitude) * np.cos(longitude)
-
-
 def _by_its_exp(count: int) -> Any:
+    """The same walk. Its own `BrownianMotion` needs a chart, and fails in its sphere's."""
     from geomstats.geometry.hypersphere import Hypersphere
 
     sphere, random, x = Hypersphere(2), np.random.default_rng(), np.tile(_START, (count, 1))

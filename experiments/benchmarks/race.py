@@ -14,6 +14,7 @@ from experiments.build import build_data, compose_settings
 from experiments.folder import METRICS, Folder
 from rnsde_lightning.evaluation import sampler_w2
 from rnsde_lightning.models import DensityModel
+from rnsde_lightning.models.density import DEFAULT_PATHS
 from rnsde_lightning.populations import Split
 from rnsde_lightning.tensors import resample, seeded
 
@@ -74,7 +75,7 @@ def queries(folder: Path) -> Table:
     shortfall = f"{converged - model.log_prob(test).mean():.3f}"
     return [
         {"Call": "`log_prob`", "Points": f"{_QUERIES:,}"}
-        | call_cost(_prepare, run, _QUERIES, 64).cells()
+        | call_cost(_prepare, run, _QUERIES, DEFAULT_PATHS).cells()
         | {f"Nats below {_CONVERGED_PATHS:,} paths": shortfall},
         {"Call": "`log_prob`, `paths=4`", "Points": f"{_MANY:,}"}
         | call_cost(_prepare, run, _MANY, 4).cells(),

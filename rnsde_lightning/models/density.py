@@ -18,7 +18,7 @@ from rnsde_lightning.tensors import Array, offshoots, seeded
 #: A number in the data's unit of time, or a date.
 Time = float | str | datetime | None
 
-DEFAULT_PATHS = 64
+DEFAULT_PATHS = 128
 
 
 class DensityModel(Model):

@@ -20,7 +20,7 @@ _PATCH_ROWS = 128
 # Entries of the largest tile, on a CPU and on a GPU.
 _TILE, _GPU_TILE = 2**21, 2**26
 # Tiles' kernels are kept up to this many bytes in all. The others are computed at every product.
-_KEPT_BYTES = 5 * 10**8
+_KEPT_BYTES = 3 * 10**8
 _PROBES = 64
 # Few of the entries left out come near their bound, so they hold at least this many times less.
 _HEADROOM = 50.0
