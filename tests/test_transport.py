@@ -109,6 +109,21 @@ def test_a_point_of_no_weight_changes_nothing_and_has_a_gradient(most_entries, m
         assert torch.autograd.grad(value, b)[0][0] == approx(-(math.pi**2) / 8)
 
 
+@pytest.mark.parametrize("forbidding", [1e3, 1e6, 1e30])
+def test_huge_costs_forbid_pairs(forbidding):
+    cost = SPHERE.cost(*clouds(300, 200, torch.float32))
+    cost[torch.rand_like(cost) < 0.5] = forbidding
+    result = rl.sinkhorn(cost, 0.01)
+    assert result.converged
+    assert (plan(result, cost, 0.01).sum(0) - 1 / 200).abs().sum() < 1.1e-3
+
+
+def test_potentials_that_float32_cannot_hold_do_not_count_as_converged():
+    cost = torch.rand(20, 20) + 1e5 * torch.arange(20)
+    assert not rl.sinkhorn(cost, 0.01).converged
+    assert rl.sinkhorn(cost.double(), 0.01).converged
+
+
 def test_batches_solve_each_problem():
     cost = torch.stack([SPHERE.cost(*clouds()) * scale for scale in (0.01, 1, 3, 1)]).view(
         2, 2, 40, 30
@@ -202,7 +217,9 @@ def test_large_clouds_and_gpus_take_routes_that_agree(route, monkeypatch):
     else:
         monkeypatch.setattr(potential, "_MOST_ENTRIES", 100)
         monkeypatch.setattr(tiles, "_TILE", 250)
-        monkeypatch.setattr(tiles, "_KEPT_BYTES", 10**6 * (route == "kept tiles"))
+        monkeypatch.setattr(tiles, "_KEPT_KERNELS", 10**6 * (route == "kept tiles"))
+        monkeypatch.setattr(tiles, "_KEPT_COLUMNS", 200 if route == "streamed tiles" else 10**6)
+        monkeypatch.setattr(tiles, "_PATCH_ROWS", 8)
     assert_close(
         divergence_and_gradients(x, y, lambda x, y: ours(x, y) @ weights_of_batch), expected
     )
@@ -236,7 +253,8 @@ def test_a_small_epsilon_needs_few_of_the_entries():
     kernel.absorb(torch.zeros(1, 20_000), 0.002)
     sums = kernel.row_sums(np.ones(20_000, np.float32))[:50]
     assert sums == pytest.approx((SPHERE.cost(x[:50], x) / -0.002).exp().sum(1).numpy(), rel=1e-4)
-    assert sum(len(tile.rows) * len(tile.columns) for tile in kernel._tiles) < 0.1 * 20_000**2
+    entries = kernel._map(lambda tile: len(tile.rows) * len(tile.columns))
+    assert sum(count for _, count in entries) < 0.1 * 20_000**2
 
 
 @pytest.mark.parametrize("kind", ["clusters", "noise"])

@@ -18,6 +18,8 @@ _COARSE_TOLERANCE = 5e-3
 _LONGEST_LEAP = 4.0
 # Merged rows stand for their groups until a column takes about this share from a single group.
 _MOST_EXCLUSIVE = 0.15
+# More mean that huge costs forbid some pairs, and a mean of rows would forbid too many.
+_MOST_MERGED_STAGES = 7
 # Iterations, after which the links between groups have changed too much.
 _CORRECTION_LIFE = 16
 # The symmetric update's eigenvalues lie in [1, 2], and these steps cancel 2, 1 and 3/2 in turn.
@@ -57,7 +59,8 @@ def solve(
         low, high = gibbs.cost[:, :: max(1, a.shape[1] // 32)].aminmax()
         start = Start(torch.zeros_like(b), float(high - low) / 20)
         stages = _stages(start, epsilon)
-        if len(stages) > 1 and (groups := gibbs.groups()):
+        groups = gibbs.groups() if len(stages) > 1 else None
+        if groups and len(stages) <= _MOST_MERGED_STAGES:
             start = _start_merged(gibbs, groups, a, b, stages, rough, max_iterations // 4)
     else:
         groups = gibbs.groups()
@@ -67,8 +70,10 @@ def solve(
         if (left := max_iterations // 2 - used) > 0:
             _, g, _, taken = _stage(gibbs, groups, a, b, g, current, rough, left)
             used += taken
-    solution = _stage(gibbs, groups, a, b, g, epsilon, tolerance, max_iterations - used)
-    return solution._replace(iterations=used + solution.iterations)
+    f, g, error, taken = _stage(gibbs, groups, a, b, g, epsilon, tolerance, max_iterations - used)
+    # The iteration does not see what rounding the potentials does to the plan.
+    rounding = (b * g.abs()).sum(-1) * (torch.finfo(g.dtype).eps / (4 * epsilon))
+    return Solution(f, g, error.maximum(rounding), used + taken)
 
 
 def _stages(start: Start, epsilon: float) -> list[float]:
@@ -147,6 +152,8 @@ def _stage(
     """Solves at one ε, from g."""
     used, is_left_out = 0, b < WEIGHTLESS
     while True:
+        # A constant is free, and one left over from a large ε would take all of g's digits.
+        g = g - (b * g).sum(-1, keepdim=True)
         gibbs.absorb(g.masked_fill(is_left_out, -math.inf), epsilon)
         log_rows, log_v, error, taken = _scale(
             gibbs, groups, a, b, tolerance, max_iterations - used

@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from itertools import chain
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -19,15 +19,15 @@ from rnsde_lightning.transport.groups import Groups, group_count
 _PATCH_ROWS = 128
 # Entries of the largest tile, on a CPU and on a GPU.
 _TILE, _GPU_TILE = 2**21, 2**26
-# Tiles' kernels are kept up to this many bytes in all. The others are computed at every product.
-_KEPT_BYTES = 3 * 10**8
+# Bytes kept of the tiles' columns and of their kernels. The rest is found again at every product.
+_KEPT_COLUMNS, _KEPT_KERNELS = 2 * 10**8, 4 * 10**8
 _PROBES = 64
+_WORTH_CUTTING = 0.8
 # Few of the entries left out come near their bound, so they hold at least this many times less.
 _HEADROOM = 50.0
 
 
-@dataclass
-class _Tile:
+class _Tile(NamedTuple):
     """Neighbouring points of x, and the points of y that they exchange mass with."""
 
     rows: Tensor
@@ -51,8 +51,9 @@ class TiledGibbs(Gibbs):
         self._embedded = manifold.embed(self._x)
         self._most_entries = _TILE if x.device.type == "cpu" else _GPU_TILE
         rows = max(_PATCH_ROWS, self._most_entries // len(y))
-        self._patches = Groups.of(self._embedded, math.ceil(len(x) / rows)).members()
-        self._tiles: list[_Tile] = []
+        leaves = Groups.of(self._embedded, math.ceil(len(x) / rows)).members()
+        # Equal points make a leaf of any size.
+        self._patches = [patch for leaf in leaves for patch in leaf.split(2 * rows)]
 
     def is_exact_for(self, log_v: Tensor) -> bool:
         """Scalings raise the bound on the mass left out by the mean of v times that of 1/v."""
@@ -60,12 +61,14 @@ class TiledGibbs(Gibbs):
         return bool((v @ self._b.clamp_min(1 / len(v))) * (self._b @ v.reciprocal()) < _HEADROOM)
 
     def absorb(self, g: Tensor, epsilon: float) -> None:
-        self._g, self._epsilon, self._tiles = g[0], epsilon, []
+        self._g, self._epsilon = g[0], epsilon
+        self._kept: dict[int, list[_Tile]] = {}
+        self._column_room, self._kernel_room = _KEPT_COLUMNS, _KEPT_KERNELS
         self.f = g.new_empty(1, len(self._x))
 
     def row_sums(self, v: Vector) -> Vector:
         weights, rows = torch.as_tensor(v).view(-1), torch.empty_like(self.f)
-        for tile, sums in self._map(lambda tile, kernel: kernel @ _at(weights, tile.columns)):
+        for tile, sums in self._map(lambda tile: self._kernel(tile) @ _at(weights, tile.columns)):
             rows[0, tile.rows] = sums
         return self.algebra.vector(rows)
 
@@ -78,7 +81,8 @@ class TiledGibbs(Gibbs):
         rows = torch.empty_like(self.f)
         parts = large_empty((len(groups) if groups else 1, len(v)), v).zero_()
 
-        def products(tile: _Tile, kernel: Tensor) -> tuple[Tensor, list[int], Tensor]:
+        def products(tile: _Tile) -> tuple[Tensor, list[int], Tensor]:
+            kernel = self._kernel(tile)
             sums = kernel @ _at(v, tile.columns)
             u = _at(a, tile.rows) / sums
             if groups is None:
@@ -101,52 +105,48 @@ class TiledGibbs(Gibbs):
 
     def differentiable(self, x: Tensor, y: Tensor, f: Tensor, g: Tensor) -> Tensor:
         """f [n], the soft minimum of g [m], with its gradient (41). It frees the kernels."""
-        for tile in self._tiles:
-            tile.kernel = None
+        self._kept = {index: _bare(tiles) for index, tiles in self._kept.items()}
+        self._kernel_room = 0
         return _SoftMinimum.apply(x, y, f, partial(self._gradients, g))
 
-    def _map(self, work: Callable[[_Tile, Tensor], Any]) -> Iterator[tuple[_Tile, Any]]:
-        """Applies `work` to each tile and its kernel. The first call after `absorb` finds them."""
-        device = self._x.device
-        if self._tiles:
-            done = share_out(lambda tile: work(tile, self._kernel(tile)), self._tiles, device)
-            yield from zip(self._tiles, done, strict=True)
-            return
-        self._room = _KEPT_BYTES
-        for found in share_out(partial(self._find_tiles, work), self._patches, device):
-            self._tiles += [tile for tile, _ in found]
-            yield from found
+    def _map(self, work: Callable[[_Tile], Any]) -> Iterator[tuple[_Tile, Any]]:
+        def on_patch(index: int) -> list[tuple[_Tile, Any]]:
+            tiles = self._kept.get(index) or self._find_tiles(index)
+            return list(zip(_bare(tiles), map(work, tiles), strict=True))
+
+        return chain.from_iterable(share_out(on_patch, range(len(self._patches)), self._x.device))
 
     def _kernel(self, tile: _Tile) -> Tensor:
-        return (
-            self._exponentiate(tile.rows, tile.columns)[0] if tile.kernel is None else tile.kernel
-        )
+        if tile.kernel is None:
+            return self._exponentiate(tile.rows, tile.columns)[0]
+        return tile.kernel
 
     def _exponentiate(self, rows: Tensor, columns: Tensor) -> tuple[Tensor, Tensor]:
         cost = self._cost(_at(self._x, rows), _at(self._y, columns))
         return exponentiate(cost, _at(self._g, columns), self._epsilon, cost)
 
-    def _find_tiles(
-        self, work: Callable[[_Tile, Tensor], Any], patch: Tensor
-    ) -> list[tuple[_Tile, Any]]:
-        """Keeps the columns that get more than `loss` / m of some row's mass."""
-        candidates, found = self._candidates(patch), []
-        b = _at(self._b, candidates)
+    def _find_tiles(self, index: int) -> list[_Tile]:
+        """Those of a patch, with the columns that get more than `loss` / m of some row's mass."""
+        patch = self._patches[index]
+        columns, tiles = self._candidates(patch), []
+        b = _at(self._b, columns)
+        shares = torch.zeros_like(b)
+        for rows in patch.split(max(1, self._most_entries // len(columns))):
+            kernel, self.f[0, rows] = self._exponentiate(rows, columns)
+            shares += (kernel @ b).reciprocal() @ kernel
+            tiles.append((rows, kernel))
         # A column of little weight needs its potential too, so it counts as an average one.
-        least = self._loss / (len(self._y) * b).clamp_min(1)
-        for rows in patch.split(self._rows_at_once(candidates)):
-            kernel, self.f[0, rows] = self._exponentiate(rows, candidates)
-            kept = ((kernel @ b).reciprocal() @ kernel > least).nonzero()[:, 0]
-            tile = _Tile(rows, candidates)
-            if len(kept) < 0.8 * len(candidates):
-                tile.columns, kernel = (
-                    candidates[kept],
-                    kernel.gather(1, kept.expand(len(rows), -1)),
-                )
-            if self._room > kernel.nbytes:
-                self._room -= kernel.nbytes
-                tile.kernel = kernel
-            found.append((tile, work(tile, kernel)))
+        needed = (shares * (len(self._y) * b).clamp_min(1) > self._loss).nonzero()[:, 0]
+        if len(needed) < _WORTH_CUTTING * len(columns):
+            columns = columns[needed]
+            tiles = [
+                (rows, kernel.gather(1, needed.expand(len(rows), -1))) for rows, kernel in tiles
+            ]
+        found = [_Tile(rows, columns, kernel) for rows, kernel in tiles]
+        if self._column_room > columns.nbytes:
+            self._column_room -= columns.nbytes
+            self._kernel_room -= sum(kernel.nbytes for _, kernel in tiles)
+            self._kept[index] = found if self._kernel_room > 0 else _bare(found)
         return found
 
     def _candidates(self, patch: Tensor) -> Tensor:
@@ -165,33 +165,23 @@ class TiledGibbs(Gibbs):
         margin = self._epsilon * math.log(len(self._y) / self._loss)
         return (highest >= peak - margin).nonzero()[:, 0].int()
 
-    def _rows_at_once(self, columns: Tensor) -> int:
-        return max(1, self._most_entries // len(columns))
-
-    def _gradients(self, g: Tensor, slope: Tensor, wanted: tuple[bool, ...]) -> list[Tensor | None]:
+    def _gradients(self, g: Tensor, slope: Tensor, sides: list[int]) -> list[Tensor]:
+        """In x, y or both, which are the sides 0 and 1."""
         weighted = g + self._epsilon * self._b.log()
-        clouds = self._x, self._y
 
         def parts(tile: _Tile) -> tuple[Tensor, ...]:
-            x, y = _at(self._x, tile.rows), _at(self._y, tile.columns)
-            leaves = [z.requires_grad_() for z, wants in zip((x, y), wanted, strict=True) if wants]
+            clouds = _at(self._x, tile.rows), _at(self._y, tile.columns)
+            leaves = [clouds[side].requires_grad_() for side in sides]
             with torch.enable_grad():
-                cost = self._cost(x, y)
+                cost = self._cost(*clouds)
             plan = exponentiate(cost, _at(weighted, tile.columns), self._epsilon)[0]
             plan *= (_at(slope, tile.rows) / plan.sum(-1))[:, None]
             return torch.autograd.grad(cost, leaves, plan)
 
-        totals = [
-            torch.zeros_like(z) if wants else None for z, wants in zip(clouds, wanted, strict=True)
-        ]
-        for tile, found in zip(self._tiles, share_out(parts, self._tiles, g.device), strict=True):
-            sides = [
-                (t, i)
-                for t, i in zip(totals, (tile.rows, tile.columns), strict=True)
-                if t is not None
-            ]
-            for (total, indices), part in zip(sides, found, strict=True):
-                total.index_put_((indices,), part, accumulate=True)
+        totals = [torch.zeros_like(self._x), torch.zeros_like(self._y)]
+        for tile, found in self._map(parts):
+            for side, part in zip(sides, found, strict=True):
+                totals[side].index_put_(((tile.rows, tile.columns)[side],), part, accumulate=True)
         return totals
 
 
@@ -206,7 +196,12 @@ class _SoftMinimum(torch.autograd.Function):
     @staticmethod
     @once_differentiable
     def backward(context: Any, slope: Tensor) -> tuple[Tensor | None, ...]:
-        return *context.gradients(slope, context.needs_input_grad[:2]), None, None
+        sides = [side for side in (0, 1) if context.needs_input_grad[side]]
+        return *context.gradients(slope, sides), None, None
+
+
+def _bare(tiles: list[_Tile]) -> list[_Tile]:
+    return [tile._replace(kernel=None) for tile in tiles]
 
 
 def _at(values: Tensor, indices: Tensor) -> Tensor:
