@@ -36,7 +36,9 @@ def brownian(folder: Path) -> Table:
 
 
 def _ours(count: int) -> Any:
-    return rl.simulate(rl.Sphere(), np.tile(np.float32(_START), (count, 1)), steps=_STEPS).end[:, 0]
+    return rl.simulate(rl.Sphere(), np.tile(np.array(_START, "f"), (count, 1)), steps=_STEPS).end[
+        :, 0
+    ]
 
 
 def _by_its_exp(count: int) -> Any:

@@ -66,7 +66,7 @@ def step_cost(folder: Path) -> Table:
 
 def overhead(folder: Path) -> Table:
     """Steps as a run takes them, with W&B, the bar and saved state. Validation is left out."""
-    rows = []
+    rows: Table = []
     for overrides in _OVERHEAD_RUNS:
         settings = compose_settings(*overrides.split(), "logger.mode=offline")
         data, path = build_data(settings), folder / str(len(rows))
