@@ -9,7 +9,7 @@ import torch
 import rnsde_lightning as rl
 from experiments import benchmarks
 from experiments.benchmarks import peers
-from experiments.benchmarks.sinkhorn import _converged
+from experiments.benchmarks.sinkhorn import _attempt
 from experiments.benchmarks.timing import call_cost
 from tests.support import cloud
 
@@ -39,7 +39,7 @@ def test_a_peer_counts_only_if_its_plan_has_the_marginals(precision, counts):
     peer = peers.Peer(
         "POT", "", lambda *problem: peers._pot("sinkhorn", precision, "NumPy", *problem)
     )
-    assert (_converged(cost, 0.01, peer, patience=1.0) is not None) == counts
+    assert _attempt(cost, 0.01, peer, patience=1.0).is_bound != counts
 
 
 def test_peak_memory_is_that_of_the_call():

@@ -16,7 +16,7 @@ LOWEST_EXPONENT = -55.0
 # Below this many entries BLAS stays on one thread, and so does not fight torch for the cores.
 _SMALL = 400_000
 # Entries that stay in a core's own cache, and in the shared one.
-_OWN_CACHE, _SHARED_CACHE = 2**18, 2**21
+_OWN_CACHE, _SHARED_CACHE = 2**18, 2**22
 _PROBES = 16
 
 

@@ -14,12 +14,15 @@ from rnsde_lightning.transport.groups import Groups
 #: Lighter columns are left out, so that they cannot set a row's scale. Their g means nothing.
 WEIGHTLESS = 1e-15
 _EPSILON_RATIO = 5.0
-_COARSE_TOLERANCE = 5e-3
+# The range of the cost, in units of the first ε.
+_FIRST_RANGE = 80
+# Of the stages before the last, and of those with merged rows.
+_COARSE_TOLERANCE, _MERGED_TOLERANCE = 5e-3, 2e-2
 _LONGEST_LEAP = 4.0
 # Merged rows stand for their groups until a column takes about this share from a single group.
-_MOST_EXCLUSIVE = 0.15
+_MOST_EXCLUSIVE = 0.2
 # More mean that huge costs forbid some pairs, and a mean of rows would forbid too many.
-_MOST_MERGED_STAGES = 7
+_MOST_MERGED_STAGES = 6
 # Iterations, after which the links between groups have changed too much.
 _CORRECTION_LIFE = 16
 # The symmetric update's eigenvalues lie in [1, 2], and these steps cancel 2, 1 and 3/2 in turn.
@@ -57,11 +60,13 @@ def solve(
     if start is None:
         assert isinstance(gibbs, DenseGibbs)
         low, high = gibbs.cost[:, :: max(1, a.shape[1] // 32)].aminmax()
-        start = Start(torch.zeros_like(b), float(high - low) / 20)
+        start = Start(torch.zeros_like(b), float(high - low) / _FIRST_RANGE)
         stages = _stages(start, epsilon)
         groups = gibbs.groups() if len(stages) > 1 else None
         if groups and len(stages) <= _MOST_MERGED_STAGES:
-            start = _start_merged(gibbs, groups, a, b, stages, rough, max_iterations // 4)
+            start = _start_merged(
+                gibbs, groups, a, b, stages, max(rough, _MERGED_TOLERANCE), max_iterations // 4
+            )
     else:
         groups = gibbs.groups()
     g, used = start.g, start.iterations
