@@ -61,7 +61,7 @@ def default(folder: Path) -> Table:
         "Figures": drawn - scored,
     }
     return [
-        {"Command": "`--help`", **helping.cells()},
+        {"Command": "`--help`", "Seconds": figures(helping.seconds)},
         {"Command": "`make run`", **running.cells()},
         *({"Command": f"· {name}", "Seconds": figures(seconds)} for name, seconds in parts.items()),
     ]

@@ -22,7 +22,13 @@ from rnsde_lightning.tasks import Budget, make_trainer, train
 from rnsde_lightning.tensors import seeded
 
 _STEPS = 24
-_OVERHEAD_RUNS = ("data=four_modes", "data=earthquake", "manifold=so3", "data=lanes")
+# Denoising alone has the shortest steps of `rnsde`, and flow matching the shortest of all.
+_OVERHEAD_RUNS = (
+    "data=four_modes model.warm_start=1",
+    "data=earthquake model.warm_start=1",
+    "data=earthquake model=flow_matching",
+    "data=lanes",
+)
 _DATA = {"`modes`": ["data=modes"], "Default": []}
 _PHASES = {
     "`rnsde`, denoising": ("model=rnsde", 0.5),
