@@ -5,6 +5,7 @@ import os
 import platform
 import subprocess
 import sys
+import tempfile
 from datetime import datetime
 from importlib import import_module
 from pathlib import Path
@@ -101,7 +102,8 @@ def _sweep(name: str, folder: Path) -> None:
 
 
 def _measure(name: str, folder: Path) -> None:
-    folder.mkdir(parents=True, exist_ok=True)
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    folder = Path(tempfile.mkdtemp(prefix=f"{name}_", dir=folder.parent))
     rows = getattr(import_module(f"{__name__}.{(MEASUREMENTS | TIMINGS)[name]}"), name)(folder)
     columns = list(dict.fromkeys(column for row in rows for column in row))
     cells = ([row.get(column, "") for column in columns] for row in rows)
