@@ -15,6 +15,8 @@ from rnsde_lightning.registry import register
 from rnsde_lightning.tensors import Array, as_tensors, normal, seeded, squared_distances
 
 _NUDGE = 1e-5
+# Up to a norm of 1, the series of this order is good to 1e-11.
+_LARGEST_TINY, _TAYLOR_ORDER = 6, 13
 
 
 @register
@@ -134,7 +136,29 @@ class Stiefel(GeooptManifold):
         turn, squares = start.mT @ velocity, velocity.mT @ velocity
         upper, lower = [turn, -squares], [identity.expand_as(turn), turn]
         generator = torch.cat([torch.cat(upper, -1), torch.cat(lower, -1)], -2)
-        both = torch.cat([start.expand_as(velocity), velocity], -1) @ generator.matrix_exp()
-        back = turn.neg().matrix_exp()
+        both = torch.cat([start.expand_as(velocity), velocity], -1) @ _exponential(generator)
+        back = _exponential(-turn)
         end, arrival = ((part @ back).flatten(-2).to(x.dtype) for part in both.split(p, -1))
         return end, arrival
+
+
+def _exponential(matrices: Tensor) -> Tensor:
+    """By scaling and squaring, with the batch as the last axis. For tiny matrices it is faster."""
+    size = matrices.shape[-1]
+    if size > _LARGEST_TINY or not matrices.is_cpu or not matrices.numel():
+        return matrices.matrix_exp()
+    scaled = matrices.reshape(-1, size, size).permute(1, 2, 0).contiguous()
+    squarings = max(0, math.frexp(scaled.detach().abs().sum(1).nan_to_num(0, 0).max())[1])
+    scaled = scaled / 2**squarings
+
+    def add_product(total: Tensor, first: Tensor, second: Tensor, factor: float) -> Tensor:
+        for column, row in zip(first.unbind(1), second, strict=True):
+            total = torch.addcmul(total, column[:, None], row, value=factor)
+        return total
+
+    result = identity = torch.eye(size, dtype=scaled.dtype)[..., None]
+    for order in range(_TAYLOR_ORDER, 0, -1):
+        result = add_product(identity, scaled, result, 1 / order)
+    for _ in range(squarings):
+        result = add_product(0 * identity, result, result, 1.0)
+    return result.permute(2, 0, 1).reshape(matrices.shape)
