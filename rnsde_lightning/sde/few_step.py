@@ -1,5 +1,6 @@
 """A sampler that learns to make up for long steps."""
 
+import math
 from dataclasses import dataclass
 
 from torch import Tensor, nn
@@ -39,7 +40,8 @@ class FewStepSampler:
         # has if the data is a single point.
         sigma, variance = schedule.sigma(start), schedule.variance(start, stop)
         shift, scale = self.sde.increment_at(start, x, variance, context)
-        weight *= sigma > _RESOLVED_SHARE * self.sde.spread
+        if sigma <= _RESOLVED_SHARE * self.sde.spread:
+            return Increment(shift, scale * math.exp(-folds))
         inputs = x.new_full((1, 1), start), x.new_full((1, 1), sigma), *as_inputs(context)
         field = self.corrections["drift"](x, *inputs)
         scale = scaled(scale, (self._log_factor(x, start, weight) - folds).exp())
