@@ -137,7 +137,7 @@ def _nll(snapshot: _Snapshot, snapshots: int) -> float:
 
 
 def _tightened(log_prob: Callable[..., Tensor], most_paths: int) -> Tensor:
-    """Doubles the paths while that helps. The gap falls as 1 / paths, so it equals the last gain."""
+    """Doubles the paths while that helps. The gap falls as 1 / paths, so it is the last gain."""
     paths = math.ceil(most_paths / 2**_DOUBLINGS)
     estimate = log_prob(paths=paths, seed=_SEED)
     for doubling in range(_DOUBLINGS):

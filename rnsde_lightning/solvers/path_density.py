@@ -53,6 +53,7 @@ class PathDensity:
         steps: The steps of the SDE, in order. Their noise must have full rank.
         generator: The source of all noise, on the device of the points.
         prior: The law of the starting points. None is the uniform law.
+        proposals: Those of an earlier `PathDensity` of the same steps, to spare fitting them.
     """
 
     def __init__(
@@ -61,13 +62,15 @@ class PathDensity:
         steps: Sequence[Step],
         generator: Generator,
         prior: InitialLaw | None = None,
+        proposals: list[Proposal] | None = None,
     ) -> None:
         self.solver, self.steps, self.generator, self.prior = solver, steps, generator, prior
         if prior is None:
             solver.manifold.require_volume()
-        self.proposals: list[Proposal] = []
-        with torch.no_grad():
-            self._fit_proposals()
+        self.proposals = proposals or []
+        if proposals is None:
+            with torch.no_grad():
+                self._fit_proposals()
 
     def log_prob(
         self, y: Tensor, paths: int, steps_of: Callable[[slice], Sequence[Step]] | None = None

@@ -78,6 +78,7 @@ from rnsde_lightning.solvers import (
     run_steps,
 )
 from rnsde_lightning.solvers.fokker_planck import DEFAULT_CELLS
+from rnsde_lightning.solvers.proposal import Proposal
 from rnsde_lightning.tensors import seeded
 from rnsde_lightning.transport.coupling import least_drift_noise
 
@@ -87,6 +88,7 @@ _DIFFUSION_RANGE, _SNAPSHOT_DIFFUSION_RANGE = 0.7, 2.0
 _INTERVALS = 8
 _CHAOS_NATS = 2.0
 _GRID_STEPS_PER_FOLD = 12
+_PROPOSAL_SEED = 2**40
 
 
 @register
@@ -158,6 +160,7 @@ class RNSDE(SDEModel, DensityModel):
         self.gradient = getattr(self.objective, "gradient", gradient)
         self.is_per_interval, self.mixed_precision = drift == "per_interval", mixed_precision
         self.min_scale, self._steps, self._grids = min_scale, steps, grids
+        self._kept_proposals: dict[tuple, list[Proposal]] = {}
         self._sizes = {"width": width, "depth": depth, "dropout": dropout, "features": features}
 
     @property
@@ -322,8 +325,24 @@ class RNSDE(SDEModel, DensityModel):
 
     def _log_prob(self, x: Tensor, moment: float, paths: int, generator: Generator) -> Tensor:
         prior = None if type(self.prior) is Uniform else self.prior
-        density = PathDensity(self.solver, self.steps(moment), generator, prior)
+        density = PathDensity(
+            self.solver, self.steps(moment), generator, prior, self._proposals(moment, prior)
+        )
         return density.log_prob(x, paths, lambda rows: self.at_rows(rows).steps(moment))
+
+    @torch.no_grad()
+    def _proposals(self, moment: float, prior: Prior | None) -> list[Proposal]:
+        """Fitting them is most of a small call, so they are kept while the model is the same."""
+        tensors = [*self.parameters(), *self.buffers(), self.context_features]
+        sums = torch.stack([each.double().sum() for each in tensors if each is not None]).tolist()
+        setting = self.scales.steps, self.sde.score_scale, self.solver, self.device
+        key = moment, *sums, *setting, torch.is_inference_mode_enabled()
+        if (proposals := self._kept_proposals.get(key)) is None:
+            generator = seeded(_PROPOSAL_SEED, device=self.device)
+            proposals = PathDensity(self.solver, self.steps(moment), generator, prior).proposals
+            self._kept_proposals.clear()
+            self._kept_proposals[key] = proposals
+        return proposals
 
     def _coefficients(self, t: Tensor, x: Tensor, context: Any) -> Coefficients:
         features = self._in_context(context, len(x)).context_features
