@@ -1,8 +1,6 @@
 """The total mass of a model's density."""
 
 import math
-from collections.abc import Callable
-from functools import partial
 
 import torch
 from torch import Generator, Tensor
@@ -15,9 +13,8 @@ from rnsde_lightning.tensors import seeded, subsample
 _CENTRES = 4096
 _HELD_OUT = 1024
 _STRATA = 8
-_PATHS = 4
-# The draws come in these shares, and stop early if they have settled the matter.
-_SHARES = 0.125, 0.125, 0.25, 0.5
+# The paths for each draw come in these rounds, which stop once the mass is clearly 1.
+_PATHS = 1, 3
 _UNIFORM_SHARE = 0.05
 _POOL_PER_DRAW = 16
 # Importance weights with a larger standard deviation show that the proposal missed some peaks.
@@ -25,9 +22,6 @@ _HEAVY_TAILS = 2.5
 _MOST_TRAINING_POINTS = 12_000
 # The limits of `is_normalised`.
 _CLOSE, _FARTHEST = 0.03, 0.15
-
-#: From a count and a generator to points and their log densities under the proposal.
-_Draw = Callable[[int, Generator], tuple[Tensor, Tensor]]
 
 
 def is_normalised(mass: float, error: float) -> bool:
@@ -64,7 +58,7 @@ def total_mass(
     Args:
         model: A fitted model.
         time: The time of a snapshot. By default the last.
-        draws: The most points to evaluate. Above four dimensions it is four times as many.
+        draws: How many points to evaluate. Above four dimensions it is four times as many.
         seed: Fixes the draws.
         train: The model's training points, [n, point_dim]. The proposal follows these too if
             the samples alone miss the model's peaks.
@@ -73,40 +67,36 @@ def total_mass(
     # Proposals fit worse in more dimensions, so they get more centres and more draws.
     effort = 1 if manifold.dim <= 4 else 4
     samples = model.sample(effort * _CENTRES + _HELD_OUT, seed, time=time)
+    propose = _from_kernels if manifold.kernel else _from_pool
 
-    def estimate(points: Tensor) -> Tensor:
-        """The ratios of the density to the proposal's, until their mean is clearly 1."""
-        generator, ratios = seeded(seed, 1, device=model.device), points.new_empty(0).double()
-        draw = (
-            _from_kernels(manifold, points)
-            if manifold.kernel
-            else partial(_from_pool, manifold, points)
-        )
-        for index, share in enumerate(_SHARES):
-            x, log_proposal = draw(math.ceil(share * effort * draws), generator)
+    def estimate(points: Tensor) -> tuple[float, float]:
+        generator = seeded(seed, 1, device=model.device)
+        x, log_proposal = propose(manifold, points, effort * draws, generator)
+        total, spent = torch.zeros_like(log_proposal).double(), 0
+        for paths in _PATHS:
             log_density = model.log_prob(
-                x, time=time, paths=_PATHS, seed=seeded(seed, 2, index).initial_seed()
+                x, time=time, paths=paths, seed=seeded(seed, 2, paths).initial_seed()
             )
-            ratios = torch.cat([ratios, (log_density - log_proposal).double().exp()])
-            mass, error = _mean_and_error(ratios)
-            if abs(mass - 1) + 2 * error < _CLOSE:
+            total += paths * (log_density - log_proposal).double().exp()
+            spent += paths
+            mass, error = float(total.mean()) / spent, float(total.std()) / spent / len(x) ** 0.5
+            if model.is_exact or abs(mass - 1) + 2 * error < _CLOSE:
                 break
-        return ratios
+        return mass, error
 
+    if train is None:
+        return estimate(samples)
     # In many dimensions, samples alone always miss peaks, and the mass comes out too low.
-    if train is None or effort == 1:
-        ratios = estimate(samples)
-        if train is None or ratios.std() < _HEAVY_TAILS:
-            return _mean_and_error(ratios)
-    both = torch.cat([samples, subsample(train, _MOST_TRAINING_POINTS, seeded(seed))])
-    return _mean_and_error(estimate(both))
+    if effort == 1:
+        mass, error = estimate(samples)
+        if error * math.sqrt(draws) < _HEAVY_TAILS:
+            return mass, error
+    return estimate(torch.cat([samples, subsample(train, _MOST_TRAINING_POINTS, seeded(seed))]))
 
 
-def _mean_and_error(ratios: Tensor) -> tuple[float, float]:
-    return float(ratios.mean()), float(ratios.std()) / math.sqrt(len(ratios))
-
-
-def _from_kernels(manifold: Manifold, samples: Tensor) -> _Draw:
+def _from_kernels(
+    manifold: Manifold, samples: Tensor, count: int, generator: Generator
+) -> tuple[Tensor, Tensor]:
     centres, held_out = samples[_HELD_OUT:], samples[:_HELD_OUT]
     embedded = manifold.require_kernel().embed(centres)
     by_density = centres[neighbour_distances(embedded, [8], embedded)[0].argsort()]
@@ -114,7 +104,8 @@ def _from_kernels(manifold: Manifold, samples: Tensor) -> _Draw:
     proposal.fit(held_out)
     proposal.weights *= 1 - _UNIFORM_SHARE
     proposal.weights[-1] += _UNIFORM_SHARE
-    return lambda count, generator: (x := proposal.sample(count, generator), proposal.log_prob(x))
+    x = proposal.sample(count, generator)
+    return x, proposal.log_prob(x)
 
 
 def _from_pool(
@@ -122,7 +113,7 @@ def _from_pool(
 ) -> tuple[Tensor, Tensor]:
     """Draws from a pool of reference points, more often where the samples are dense."""
     pool = manifold.reference(_POOL_PER_DRAW * count, generator, samples.dtype)
-    gaps = neighbour_distances(manifold.embed(samples), [8], manifold.embed(pool))[0]
+    gaps = neighbour_distances(manifold.embed(samples[::3]), [2], manifold.embed(pool))[0]
     chances = (-manifold.dim * gaps.double().log()).softmax(0)
     chances = torch.lerp(chances, torch.full_like(chances, 1 / len(pool)), _UNIFORM_SHARE)
     rows = chances.multinomial(count, replacement=True, generator=generator)
