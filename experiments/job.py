@@ -55,7 +55,7 @@ def settings_of(config: DictConfig, hydra: Any) -> Settings:
     factor = settings["trainer"].pop("batch_factor", 1)
     require_count(**{"trainer.batch_factor": factor})
     given = {item.lstrip("+").partition("=")[0] for item in hydra.overrides.task}
-    for section in ("data", "model", "sinkhorn"):
+    for section in ("data", "model"):
         if "batch_size" in settings[section] and f"{section}.batch_size" not in given:
             settings[section]["batch_size"] *= factor
     return settings

@@ -12,7 +12,7 @@ from torch import Generator, Tensor
 
 from rnsde_lightning.errors import InputError, unknown_name
 from rnsde_lightning.routes.reports import as_names
-from rnsde_lightning.tensors import uniform
+from rnsde_lightning.tensors import constant, uniform
 
 CYCLES = ("time_of_year", "time_of_day")
 _HARMONICS, _QUANTILES, _MOST_FEATURES = 4, 33, 256
@@ -81,7 +81,8 @@ class ContextEncoder:
             uniform((len(features), 1 + len(self.columns)), features, generator) > _HIDDEN_SHARE
         )
         of_columns = np.repeat(np.arange(len(self.columns)) + 1, self.widths).tolist()
-        return features * (is_kept[:, :1] & is_kept[:, of_columns])
+        columns = constant(tuple(of_columns), features, torch.long)
+        return features * (is_kept[:, :1] & is_kept[:, columns])
 
 
 def context_columns(tables: Sequence[pd.DataFrame] | None) -> list[dict[str, Any]] | None:

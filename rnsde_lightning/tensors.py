@@ -2,16 +2,20 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cache
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Generator, Tensor
+from torch.utils.weak import WeakTensorKeyDictionary
 
 from rnsde_lightning.errors import InputError
 
 #: A tensor, or anything that NumPy reads as numbers.
 Array = Any
+
+_COPIES = WeakTensorKeyDictionary()
 
 # glibc hands freed blocks back to the system, to be faulted in again at the next network call,
 # unless it has once freed a larger block (mallopt(3)). This nearly halves the time of a big batch.
@@ -76,6 +80,28 @@ def apply_in_place(function: str, values: Tensor) -> Tensor:
         return getattr(values, f"{function}_")()
     getattr(np, function)(values.numpy(), out=values.numpy())
     return values
+
+
+def constant(values: Any, like: Tensor, dtype: torch.dtype | None = None) -> Tensor:
+    """Nested tuples of numbers as a shared tensor. Sending them each time would stall a GPU."""
+    return _constant(values, dtype or like.dtype, like.device)
+
+
+@cache
+def _constant(values: Any, dtype: torch.dtype, device: torch.device) -> Tensor:
+    with torch.inference_mode(False):
+        return torch.tensor(values, dtype=dtype, device=device)
+
+
+def beside(table: Tensor, x: Tensor) -> Tensor:
+    """A table that never changes, on the device of x. It is sent there only once."""
+    if table.device == x.device:
+        return table
+    copies = _COPIES.setdefault(table, {})
+    if x.device not in copies:
+        with torch.inference_mode(False):
+            copies[x.device] = table.to(x.device)
+    return copies[x.device]
 
 
 def normal(shape: tuple[int, ...], like: Tensor, generator: Generator | None) -> Tensor:

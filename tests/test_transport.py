@@ -215,7 +215,7 @@ def test_large_clouds_and_gpus_take_routes_that_agree(route, monkeypatch):
     x, weights_of_batch = torch.stack([x, x.roll(1, -1)]), weights(2)
     expected = divergence_and_gradients(x, y, lambda x, y: ours(x, y) @ weights_of_batch)
     if route == "tiles of tensors":
-        monkeypatch.setattr(gibbs, "algebra_for", lambda *_: algebra.BATCHED)
+        monkeypatch.setattr(gibbs, "algebra_for", lambda _: algebra.BATCHED)
         monkeypatch.setattr(potential, "_MOST_ENTRIES", 100)
     else:
         monkeypatch.setattr(potential, "_MOST_ENTRIES", 100)

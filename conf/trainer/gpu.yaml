@@ -3,4 +3,4 @@ defaults:
   - _self_
 
 accelerator: cuda
-batch_factor: 4  # on each batch_size that you do not set, since small batches leave a card idle
+batch_factor: 4  # on data.batch_size and model.batch_size, unless you set them

@@ -74,6 +74,8 @@ TIMINGS = {
     "overhead": "training",
     "large_batch": "training",
     "operations": "operations",
+    "gpu": "gpu",
+    "gpu_sharing": "gpu",
     "route_calls": "routes",
 }
 

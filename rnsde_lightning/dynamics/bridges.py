@@ -90,7 +90,8 @@ class GuidedBridge(nn.Module):
         )
         raw = torch.addmm(self.output.bias[:, None], self.output.weight, silu(hidden))
         gains, width = (raw / (1 + raw.abs() / 2)).to(white.dtype).split([3, 1])
-        return gains + torch.eye(3, 1).to(gains), width[0] / 4 + math.log1p(-1 / left) / 2
+        plain = torch.eye(3, 1, dtype=gains.dtype, device=gains.device)
+        return gains + plain, width[0] / 4 + math.log1p(-1 / left) / 2
 
 
 def _whiten(

@@ -12,11 +12,14 @@ from rnsde_lightning.errors import InputError, require_choice, require_count, re
 from rnsde_lightning.manifolds.base import Manifold
 from rnsde_lightning.manifolds.kernel import log_sphere_volume
 from rnsde_lightning.registry import register
+from rnsde_lightning.replay import is_recorded, on_host
 from rnsde_lightning.tensors import Array, as_tensors, normal, seeded, squared_distances
 
 _NUDGE = 1e-5
 # Up to a norm of 1, the series of this order is good to 1e-11.
 _LARGEST_TINY, _TAYLOR_ORDER = 6, 13
+# A recording cannot read the norm. These suit steps of up to 60 radians.
+_RECORDED_SQUARINGS = 12
 
 
 @register
@@ -98,7 +101,8 @@ class GeooptManifold(Manifold):
         return squared_distances(x, y) / 2
 
     def _uniform(self, count: int, generator: Generator | None, like: Tensor) -> Tensor:
-        return self.projx(normal((count, self.point_dim), like, generator))
+        noise = normal((count, self.point_dim), like, generator)
+        return on_host(self.projx, noise) if is_recorded() else self.projx(noise)
 
     def _is_off(self, x: Tensor) -> Tensor:
         return (self.projx(x) - x).abs().amax(-1) > 1e-3
@@ -145,10 +149,12 @@ class Stiefel(GeooptManifold):
 def _exponential(matrices: Tensor) -> Tensor:
     """By scaling and squaring, with the batch as the last axis. For tiny matrices it is faster."""
     size = matrices.shape[-1]
-    if size > _LARGEST_TINY or not matrices.is_cpu or not matrices.numel():
+    if size > _LARGEST_TINY or not matrices.numel():
         return matrices.matrix_exp()
     scaled = matrices.reshape(-1, size, size).permute(1, 2, 0).contiguous()
-    squarings = max(0, math.frexp(scaled.detach().abs().sum(1).nan_to_num(0, 0).max())[1])
+    squarings = _RECORDED_SQUARINGS
+    if not is_recorded():
+        squarings = max(0, math.frexp(scaled.detach().abs().sum(1).nan_to_num(0, 0).max())[1])
     scaled = scaled / 2**squarings
 
     def add_product(total: Tensor, first: Tensor, second: Tensor, factor: float) -> Tensor:
@@ -156,7 +162,7 @@ def _exponential(matrices: Tensor) -> Tensor:
             total = torch.addcmul(total, column[:, None], row, value=factor)
         return total
 
-    result = identity = torch.eye(size, dtype=scaled.dtype)[..., None]
+    result = identity = torch.eye(size, dtype=scaled.dtype, device=scaled.device)[..., None]
     for order in range(_TAYLOR_ORDER, 0, -1):
         result = add_product(identity, scaled, result, 1 / order)
     for _ in range(squarings):

@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn.functional import grid_sample
 
 from rnsde_lightning.manifolds.calculus import LocalGeometry, derivatives, derive_geometry
+from rnsde_lightning.tensors import beside
 
 _TABLE_SIZE = 257
 
@@ -87,14 +88,24 @@ class Atlas(ABC):
         """The first and second derivatives of the embedding."""
         if self._table is None:
             return derivatives(lambda near: self.embed(self.point(near, chart)), q)
-        self._table = self._table.to(q.device)
+        first, second = self._look_up(q, chart, 6).split([2, 4], -2)
+        return first, second.unflatten(-2, (2, 2))
+
+    def jacobian(self, q: Tensor, chart: Tensor) -> Tensor:
+        """The first derivatives alone, [..., 2, ambient]."""
+        first = self.derivatives(q, chart)[0] if self._table is None else self._look_up(q, chart, 2)
+        return first.to(q.dtype)
+
+    def _look_up(self, q: Tensor, chart: Tensor, rows: int) -> Tensor:
+        """The first `rows` of the table's six derivatives."""
+        assert self._table is not None
+        table = beside(self._table, q)[:, : self._table.shape[1] // 6 * rows]
         # The two charts' tables are stacked, and the whole spans −1 to 1 each way.
         across, down = (wrap(q).float() / math.pi).split(1, -1)
         down = (down + 1) * (_TABLE_SIZE - 1) / 2 + chart * _TABLE_SIZE
         where = torch.cat([across, down / (_TABLE_SIZE - 0.5) - 1], -1).view(1, 1, -1, 2)
-        found = grid_sample(self._table, where, padding_mode="border", align_corners=True)
-        first, second = found[0, :, 0].T.reshape(*q.shape[:-1], 6, -1).split([2, 4], -2)
-        return first, second.unflatten(-2, (2, 2))
+        found = grid_sample(table, where, padding_mode="border", align_corners=True)
+        return found[0, :, 0].T.reshape(*q.shape[:-1], rows, table.shape[1] // rows)
 
     def geometry(self, q: Tensor, chart: Tensor) -> LocalGeometry:
         return derive_geometry(*(part.to(q.dtype) for part in self.derivatives(q, chart)))

@@ -6,18 +6,20 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from rnsde_lightning.tensors import constant
+
 # Central differences in float64 are good to about 1e-8 at this step. They cost one batched call,
 # where nested automatic differentiation costs ten times more in the solver's loop.
 _STEP = 2e-4
-_OFFSETS = [(0, 0), (1, 0), (-1, 0), (0, 1), (0, -1), (1, 1), (-1, -1)]
-_WEIGHTS = [
-    [0, 0.5, -0.5, 0, 0, 0, 0],
-    [0, 0, 0, 0.5, -0.5, 0, 0],
-    [-2, 1, 1, 0, 0, 0, 0],
-    [1, -0.5, -0.5, -0.5, -0.5, 0.5, 0.5],
-    [1, -0.5, -0.5, -0.5, -0.5, 0.5, 0.5],
-    [-2, 0, 0, 1, 1, 0, 0],
-]
+_OFFSETS = (0, 0), (1, 0), (-1, 0), (0, 1), (0, -1), (1, 1), (-1, -1)
+_WEIGHTS = (
+    (0, 0.5, -0.5, 0, 0, 0, 0),
+    (0, 0, 0, 0.5, -0.5, 0, 0),
+    (-2, 1, 1, 0, 0, 0, 0),
+    (1, -0.5, -0.5, -0.5, -0.5, 0.5, 0.5),
+    (1, -0.5, -0.5, -0.5, -0.5, 0.5, 0.5),
+    (-2, 0, 0, 1, 1, 0, 0),
+)
 
 
 class LocalGeometry(NamedTuple):
@@ -46,8 +48,8 @@ class LocalGeometry(NamedTuple):
 def derivatives(function: Callable[[Tensor], Tensor], q: Tensor) -> tuple[Tensor, Tensor]:
     """First [..., 2, k] and second [..., 2, 2, k] derivatives, in float64, of a map to [..., k]."""
     q = q.double()
-    offsets = q.new_tensor(_OFFSETS).view(-1, *[1] * (q.ndim - 1), 2)
-    differences = torch.tensordot(q.new_tensor(_WEIGHTS), function(q + _STEP * offsets), 1)
+    offsets = constant(_OFFSETS, q).view(-1, *[1] * (q.ndim - 1), 2)
+    differences = torch.tensordot(constant(_WEIGHTS, q), function(q + _STEP * offsets), 1)
     first, second = differences.movedim(0, -2).split([2, 4], -2)
     return first / _STEP, second.unflatten(-2, (2, 2)) / _STEP**2
 

@@ -8,7 +8,7 @@ from torch import Tensor
 from rnsde_lightning.errors import require_count
 from rnsde_lightning.manifolds.hadamard import Hadamard
 from rnsde_lightning.registry import register
-from rnsde_lightning.tensors import squared_distances
+from rnsde_lightning.tensors import beside, squared_distances
 
 
 @register
@@ -61,7 +61,7 @@ class Euclidean(Hadamard):
 
     def cost(self, x: Tensor, y: Tensor) -> Tensor:
         # Measured from one of the points, so that a far origin costs no digits.
-        origin, unit = y.detach()[..., :1, :], self.unit.to(x)
+        origin, unit = y.detach()[..., :1, :], beside(self.unit, x).to(x)
         return squared_distances((x - origin) / unit, (y - origin) / unit) / 2
 
     def _is_off(self, x: Tensor) -> Tensor:

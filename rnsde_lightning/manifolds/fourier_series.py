@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from rnsde_lightning.errors import InputError
+from rnsde_lightning.tensors import beside
 
 #: NumPy arrays u and v, in radians, to the arrays x, y and z.
 Embedding = Callable[[np.ndarray, np.ndarray], Sequence[np.ndarray]]
@@ -20,7 +21,7 @@ _ALLOWED_ERROR = 2e-3
 
 def evaluate_series(terms: Tensor, q: Tensor) -> Tensor:
     """Σ a cos(k·q) + b sin(k·q) over the rows (k, a, b) of `terms`: [..., 2] to [..., 3]."""
-    waves, cosines, sines = terms.to(q).split([2, 3, 3], -1)
+    waves, cosines, sines = beside(terms, q).to(q).split([2, 3, 3], -1)
     phases = q @ waves.T
     return phases.cos() @ cosines + phases.sin() @ sines
 

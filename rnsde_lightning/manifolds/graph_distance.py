@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.linalg import vector_norm
 
 from rnsde_lightning.manifolds.surface import Surface
+from rnsde_lightning.tensors import beside
 
 _NODES = 1600
 # Nodes this close in the domain, in radians, are joined: some 90 to each.
@@ -36,14 +37,14 @@ class GraphDistance:
     def between(self, x: Tensor, y: Tensor) -> Tensor:
         """The distance of each x from its y."""
         (rows, row_weights), (columns, column_weights) = self._nodes(x), self._nodes(y)
-        ratios = self.ratios[rows.unsqueeze(-1), columns.unsqueeze(-2)]
+        ratios = beside(self.ratios, x)[rows.unsqueeze(-1), columns.unsqueeze(-2)]
         ratio = (ratios * row_weights.unsqueeze(-1) * column_weights.unsqueeze(-2)).sum((-1, -2))
         return ratio * vector_norm(self.surface.embed(x) - self.surface.embed(y), dim=-1)
 
     def all_pairs(self, x: Tensor, y: Tensor) -> Tensor:
         """[..., n, m] distances. Interpolating one side at a time is several times quicker."""
         (rows, row_weights), (columns, column_weights) = self._nodes(x), self._nodes(y)
-        from_x = (self.ratios[rows] * row_weights.unsqueeze(-1)).sum(-2)
+        from_x = (beside(self.ratios, x)[rows] * row_weights.unsqueeze(-1)).sum(-2)
         picked = from_x.gather(
             -1, columns.mT.flatten(-2).unsqueeze(-2).expand(*rows.shape[:-1], -1)
         )
@@ -53,7 +54,6 @@ class GraphDistance:
 
     def _nodes(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """The four nodes around each point and their bilinear weights, both [..., 4]."""
-        self.ratios = self.ratios.to(x.device)
         atlas, nodes, weights = self.surface.atlas, [], []
         for axis, q in enumerate(self.surface.to_coordinates(x).unbind(-1)):
             (low, high), count = atlas.bounds[axis], self.shape[axis]

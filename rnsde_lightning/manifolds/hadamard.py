@@ -14,7 +14,7 @@ from torch import Generator, Tensor
 from rnsde_lightning.errors import InputError
 from rnsde_lightning.manifolds.base import Manifold
 from rnsde_lightning.manifolds.kernel import Kernel
-from rnsde_lightning.tensors import Array, as_tensors, normal, seeded, subsample
+from rnsde_lightning.tensors import Array, as_tensors, beside, normal, seeded, subsample
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
@@ -207,33 +207,36 @@ class Hadamard(Manifold):
     @in_float64
     def embed(self, x: Tensor) -> Tensor:
         """Normal coordinates at the centre. Where there is curvature, they shorten distances."""
-        return self._log(self.centre.to(x), x) / self.unit.to(x)
+        return self._log(beside(self.centre, x).to(x), x) / beside(self.unit, x).to(x)
 
     @in_float64
     def from_embedded(self, embedded: Tensor) -> Tensor:
         """The inverse of `embed`."""
-        centre = self.centre.to(embedded)
+        centre = beside(self.centre, embedded).to(embedded)
         return self.expmap(centre, self.tangent(centre, embedded))
 
     @in_float64
     def log_embedded_volume(self, embedded: Tensor) -> Tensor:
         """The log of the manifold's volume per unit of volume of `embed`, [...]."""
-        centre = self.centre.to(embedded)
+        centre = beside(self.centre, embedded).to(embedded)
         return self.log_exp_volume(centre, self.tangent(centre, embedded)) + self.unit.log().sum()
 
     def _uniform(self, count: int, generator: Generator | None, like: Tensor) -> Tensor:
         noise = normal((count, self.dim), like, generator)
-        return self.from_embedded(noise * (self.spread / self.unit).to(like))
+        return self.from_embedded(noise * self._deviation(like))
 
     @in_float64
     def log_reference(self, x: Tensor) -> Tensor:
-        embedded, deviation = self.embed(x), (self.spread / self.unit).to(x)
+        embedded, deviation = self.embed(x), self._deviation(x)
         log_normal = -(embedded / deviation).square() / 2 - (deviation * math.tau**0.5).log()
         return log_normal.sum(-1) - self.log_embedded_volume(embedded)
 
+    def _deviation(self, like: Tensor) -> Tensor:
+        return (beside(self.spread, like) / beside(self.unit, like)).to(like)
+
     @in_float64
     def tangent(self, x: Tensor, raw: Tensor) -> Tensor:
-        return self._vector(x, raw * self.unit.to(x))
+        return self._vector(x, raw * beside(self.unit, x).to(x))
 
     def inner(
         self, x: Tensor, u: Tensor, v: Tensor | None = None, *, keepdim: bool = False
@@ -243,10 +246,10 @@ class Hadamard(Manifold):
 
     @in_float64
     def _in_frame(self, x: Tensor, u: Tensor) -> Tensor:
-        return self._components(x, u) / self.unit.to(x)
+        return self._components(x, u) / beside(self.unit, x).to(x)
 
     def frame(self, x: Tensor) -> Tensor:
-        return self.tangent(x.unsqueeze(-2), torch.eye(self.dim).to(x))
+        return self.tangent(x.unsqueeze(-2), torch.eye(self.dim, dtype=x.dtype, device=x.device))
 
     @in_float64
     def egrad2rgrad(self, x: Tensor, u: Tensor) -> Tensor:
@@ -261,7 +264,7 @@ class Hadamard(Manifold):
 
     @in_float64
     def dist(self, x: Tensor, y: Tensor, *, keepdim: bool = False) -> Tensor:
-        return (self._log(x, y) / self.unit.to(x)).norm(dim=-1, keepdim=keepdim)
+        return (self._log(x, y) / beside(self.unit, x).to(x)).norm(dim=-1, keepdim=keepdim)
 
     def __repr__(self) -> str:
         shown = (f"{k}={v}" for k, v in self.settings.items() if k != "placement")

@@ -8,6 +8,7 @@ from torch import Tensor
 from rnsde_lightning.errors import require_count
 from rnsde_lightning.manifolds.hadamard import Hadamard, in_float64
 from rnsde_lightning.registry import register
+from rnsde_lightning.tensors import beside
 
 # Added under square roots, so that derivatives at zero are finite.
 _TINY = 1e-24
@@ -87,15 +88,15 @@ class Hyperbolic(Hadamard):
 
     # The frame is that of the centre, carried in parallel along the geodesics from there.
     def _components(self, x: Tensor, u: Tensor) -> Tensor:
-        x, to_origin = _lift(x), self._inverse_boost.to(x)
+        x, to_origin = _lift(x), beside(self._inverse_boost, x).to(x)
         x, u = x @ to_origin, _lift_vector(x, u) @ to_origin
         return u[..., 1:] - u[..., :1] / (1 + x[..., :1]) * x[..., 1:]
 
     def _vector(self, x: Tensor, components: Tensor) -> Tensor:
-        x = _lift(x) @ self._inverse_boost.to(x)
+        x = _lift(x) @ beside(self._inverse_boost, x).to(x)
         time = _dot(x[..., 1:], components)
         space = components + time / (1 + x[..., :1]) * x[..., 1:]
-        return torch.cat([time, space], -1) @ self._boost.to(x)
+        return torch.cat([time, space], -1) @ beside(self._boost, x).to(x)
 
     def _log(self, x: Tensor, y: Tensor) -> Tensor:
         x = _lift(x)

@@ -96,10 +96,15 @@ class ParametricSurface(Surface):
     def inner(
         self, x: Tensor, u: Tensor, v: Tensor | None = None, *, keepdim: bool = False
     ) -> Tensor:
-        q, chart, geometry = self._local(x)
-        first = self.atlas.components(q, chart, u)
-        second = first if v is None else self.atlas.components(q, chart, v)
-        return ((geometry.metric * first.unsqueeze(-2)).sum(-1) * second).sum(-1, keepdim=keepdim)
+        chart = self.atlas.best_chart(x)
+        q = self.atlas.coordinates(x, chart)
+        jacobian = self.atlas.jacobian(q, chart)
+
+        def in_space(vector: Tensor) -> Tensor:
+            return (self.atlas.components(q, chart, vector)[..., None] * jacobian).sum(-2)
+
+        first = in_space(u)
+        return (first * (first if v is None else in_space(v))).sum(-1, keepdim=keepdim)
 
     def tangent(self, x: Tensor, raw: Tensor) -> Tensor:
         q, chart, geometry = self._local(x)

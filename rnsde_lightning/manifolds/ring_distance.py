@@ -16,6 +16,7 @@ from torch import Tensor
 from torch.nn.functional import grid_sample
 
 from rnsde_lightning.manifolds.atlas import wrap
+from rnsde_lightning.tensors import beside
 
 _TURNS_PER_CELL = 6
 _SLICES_PER_CELL = 24
@@ -50,8 +51,7 @@ class RingDistance:
         plane = position.detach().floor().clamp_max_(self.cells - 1)
         row = torch.add(half * self.cells, plane, alpha=self.cells + 1)
         where = [(2 * around - 1).expand_as(row), row * (2 / (self.planes.shape[1] - 1)) - 1]
-        self.planes = self.planes.to(row.device)
-        planes = self.planes.to(row.dtype).expand(2, -1, -1, -1)
+        planes = beside(self.planes, row).to(row.dtype).expand(2, -1, -1, -1)
         found = grid_sample(
             planes, torch.stack(where, -1).view(2, 1, -1, 2), "bilinear", "border", True
         )

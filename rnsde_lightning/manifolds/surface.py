@@ -10,7 +10,8 @@ from rnsde_lightning.errors import InputError
 from rnsde_lightning.manifolds.atlas import Atlas
 from rnsde_lightning.manifolds.base import Manifold, require_radians
 from rnsde_lightning.manifolds.kernel import Kernel
-from rnsde_lightning.tensors import Array, as_tensor, as_tensors, uniform
+from rnsde_lightning.replay import is_recorded, on_host
+from rnsde_lightning.tensors import Array, as_tensor, as_tensors, seeded, uniform
 
 # The length of a substep in `expmap`, in radii of curvature, and the most that it takes.
 _FINE_STRIDE = 0.02, 2000
@@ -96,7 +97,9 @@ class Surface(Manifold):
         with torch.no_grad():
             length = self.inner(x, v, keepdim=True).sqrt() / self.curvature_radius
             counts = (length / stride).ceil().nan_to_num(1).clamp(1, most)
-            index = torch.arange(int(counts.max()) if counts.numel() else 1, device=x.device)
+            is_fixed = is_recorded() and most == self.stride[1]
+            substeps = most if is_fixed else int(counts.max()) if counts.numel() else 1
+            index = torch.arange(substeps, device=x.device)
         return self._integrate(x, v, (index.view(-1, *[1] * x.ndim) < counts) / counts)
 
     def transport(self, x: Tensor, v: Tensor, vectors: Tensor) -> Tensor:
@@ -115,6 +118,10 @@ class Surface(Manifold):
         return torch.complex(parts[..., 0], parts[..., 1])
 
     def _uniform(self, count: int, generator: Generator | None, like: Tensor) -> Tensor:
+        if is_recorded() and like.is_cuda:
+            # A graph cannot repeat until enough points are accepted.
+            key = torch.randint(2**62, (), generator=generator, device=like.device)
+            return on_host(lambda key: self.uniform(count, seeded(int(key)), like.dtype), key)
         kept = like.new_empty(0, self.point_dim)
         while len(kept) < count:
             x = self.domain.uniform(2 * count + 16, generator, like.dtype, like.device)

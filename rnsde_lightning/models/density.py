@@ -1,6 +1,7 @@
 """Models of a law on the manifold, at one time or over a span of time."""
 
 from abc import abstractmethod
+from collections.abc import Callable
 from copy import copy
 from datetime import datetime
 from itertools import accumulate, pairwise
@@ -17,6 +18,7 @@ from rnsde_lightning.manifolds import Manifold
 from rnsde_lightning.models.base import Model
 from rnsde_lightning.models.units import standardised
 from rnsde_lightning.populations import Batch, Populations
+from rnsde_lightning.replay import Terms, replayed
 from rnsde_lightning.solvers.fokker_planck import DEFAULT_CELLS, GridDensity
 from rnsde_lightning.tensors import Array, seeded, split_generator, subsample, tracking_gradients
 
@@ -86,6 +88,14 @@ class DensityModel(Model):
         view = copy(self)
         view.context_features = features
         return view
+
+    def replayed(self, function: Callable[..., Terms], *arguments: Any) -> Terms:
+        """`function(self, *arguments)` by `replay.replayed`, with the context as an argument."""
+
+        def in_view(function: Callable[..., Terms], features: Tensor | None, *rest: Any) -> Terms:
+            return function(self.with_features(features), *rest)
+
+        return replayed(in_view, function, self.context_features, *arguments)
 
     def at_rows(self, rows: slice | Tensor) -> Self:
         """The view for some of the points that its context has rows for."""

@@ -106,8 +106,7 @@ class GridFeatures(nn.Module):
         weights = _GAIN * (-2 * faded.square()).clamp_min(-24).exp2()[None]
         for share in position - cell:
             weights = (weights[:, None] * torch.stack([1 - share, share])).flatten(0, 1)
-        interpolate = _Interpolation.apply if position.device.type == "cpu" else _interpolate
-        return interpolate(self.table, rows.view(8, -1), weights.view(8, -1))
+        return _Interpolation.apply(self.table, rows.view(8, -1), weights.view(8, -1))
 
 
 def _interpolate(table: Tensor, rows: Tensor, weights: Tensor) -> Tensor:
@@ -118,7 +117,7 @@ def _interpolate(table: Tensor, rows: Tensor, weights: Tensor) -> Tensor:
 
 
 class _Interpolation(torch.autograd.Function):
-    """On a CPU, torch's own gradient sorts the rows, which takes longer than the whole network."""
+    """torch's own gradient sorts the rows, which takes longer than the whole network."""
 
     @staticmethod
     def forward(context: Any, table: Tensor, rows: Tensor, weights: Tensor) -> Tensor:

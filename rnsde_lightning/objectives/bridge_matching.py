@@ -10,6 +10,7 @@ from rnsde_lightning.manifolds import Manifold
 from rnsde_lightning.objectives.base import Objective, Progress
 from rnsde_lightning.populations import Batch, Populations
 from rnsde_lightning.registry import register
+from rnsde_lightning.replay import replayed
 from rnsde_lightning.solvers import Step
 from rnsde_lightning.tensors import differentiating, normal, uniform
 from rnsde_lightning.transport.coupling import draw_pairs
@@ -56,8 +57,11 @@ class BridgeMatching(Objective):
     def forward(
         self, model: "RNSDE", batch: Batch, progress: Progress, generator: Generator
     ) -> dict[str, Tensor]:
+        return replayed(self._regress, model, batch.points.shape[1], generator)
+
+    def _regress(self, model: "RNSDE", count: int, generator: Generator) -> dict[str, Tensor]:
         assert model.dynamics is not None
-        which, row, share = uniform((3, batch.points.shape[1]), self.spans, generator)
+        which, row, share = uniform((3, count), self.spans, generator)
         step = (which * len(self.counts)).long()
         rows = self.offsets[step] + (row * self.counts[step]).long()
         start, stop = self.spans[step].T

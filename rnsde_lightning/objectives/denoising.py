@@ -52,10 +52,17 @@ class Denoising(Objective):
     def forward(
         self, model: "RNSDE", batch: Batch, progress: Progress, generator: Generator
     ) -> dict[str, Tensor]:
+        rate, is_due = None, progress.step % _TUNING_INTERVAL == 0 and progress.share > 0.05
+        if is_due and not isinstance(model.sde.drift_network, ExternalDrift):
+            rate = batch.points.new_full((), _TUNING_RATE * (1 - progress.share) ** 0.5)
+        return model.replayed(self._denoise, batch, rate, generator)
+
+    def _denoise(
+        self, model: "RNSDE", batch: Batch, tuning_rate: Tensor | None, generator: Generator
+    ) -> dict[str, Tensor]:
         sde, x, rows = model.sde, batch.points[0], batch.rows[0]
-        is_due = progress.step % _TUNING_INTERVAL == 0 and progress.share > 0.05
-        if is_due and not isinstance(sde.drift_network, ExternalDrift):
-            self._tune(sde, len(x) // 2, _TUNING_RATE * (1 - progress.share) ** 0.5, generator)
+        if tuning_rate is not None:
+            self._tune(sde, len(x) // 2, tuning_rate, generator)
         x, rows = x.repeat(self.copies, 1), rows.repeat(self.copies)
         log_factor = sde.smoothing + _TUNING_SPREAD * normal((len(x), 1), x, generator)
         scale = self.smoothing.draw(rows, generator) * log_factor.exp()
@@ -90,12 +97,13 @@ class Denoising(Objective):
         if is_training and len(self.far_field.points):
             rows = slice(None, None, _FAR_INTERVAL)
             points[rows], time[rows], pull = self.far_field.draw(len(time[rows]), generator)
-            target[rows], weight[rows] = pull / sde.schedule.sigma(time[rows]), _FAR_WEIGHT
+            target[rows] = pull / sde.schedule.sigma(time[rows])
+            weight[rows].fill_(_FAR_WEIGHT)
         inputs = points, time, sde.schedule.sigma(time), log_factor, *as_inputs(noised.context)
         error = sde.drift_network(*inputs, generator=generator if is_training else None) - target
         return (sde.manifold.inner(points, error, keepdim=True) * weight).mean() / sde.manifold.dim
 
-    def _tune(self, sde: ReverseTimeSDE, count: int, rate: float, generator: Generator) -> None:
+    def _tune(self, sde: ReverseTimeSDE, count: int, rate: Tensor, generator: Generator) -> None:
         log_factor = sde.smoothing.expand(count, 1).clone().requires_grad_()
         rows = resample(torch.arange(len(self.val), device=self.val.device), count, generator)
         context = None if self.val_context is None else self.val_context[rows]

@@ -70,10 +70,16 @@ class Kantorovich(Objective):
     def forward(
         self, model: "RNSDE", batch: Batch, progress: Progress, generator: Generator
     ) -> dict[str, Tensor]:
+        (index,) = choose(model.scales.steps, 1, generator)
+        return model.replayed(self._match, batch, index, generator)
+
+    def _match(
+        self, model: "RNSDE", batch: Batch, index: int, generator: Generator
+    ) -> dict[str, Tensor]:
+        """`index` is the solver's step that stands for the integral over time."""
         model, loss = for_transport(model, self.gradient)
         data, rows = (part[0, : model.sinkhorn.batch_size] for part in (batch.points, batch.rows))
         steps, schedule = model.prior_steps(), model.sde.schedule
-        (index,) = choose(len(steps), 1, generator)
         if not self.restarts and (self.gradient == "pathwise" or model.encoder):
             # Data under much noise comes from a bank, and so lacks the paths' contexts.
             earlier = [] if model.encoder else [index + 1]
@@ -86,7 +92,7 @@ class Kantorovich(Objective):
             end, *_, context = self.noising(data, variance, generator, context=context)
             model, loss = for_transport(model.with_features(context), self.gradient)
             steps = model.prior_steps()[index : index + 1]
-            start = self.noising.step(end, data.new_tensor(before - after), generator).point
+            start = self.noising.step(end, data.new_full((), before - after), generator).point
             targets = [Target(1, end, _STEP_UNIT * before, True)]
         else:
             # (43) holds only over short windows, so there is a target after every step.
@@ -149,6 +155,12 @@ class WarmStart(Denoising):
         steps_since = progress.step * (1 - self.share / progress.share)
         if steps_since >= _FIRST_MATCHES and progress.step % _MATCHING_INTERVAL:
             return terms
+        cost = model.replayed(self._match_few_steps, batch, generator)
+        return terms | cost | {"loss": terms["loss"] + cost["loss"]}
+
+    def _match_few_steps(
+        self, model: "RNSDE", batch: Batch, generator: Generator
+    ) -> dict[str, Tensor]:
         model, loss = for_transport(model, self.gradient)
         count = model.scales.steps if model.scales.steps <= QUICK_STEPS + 2 else QUICK_STEPS
         # The first steps towards a small cloud only gather the paths, so they are skipped.
@@ -159,11 +171,11 @@ class WarmStart(Denoising):
         frozen = [
             p.requires_grad_(False) for p in model.sde.drift_network.parameters() if p.requires_grad
         ]
-        terms |= _match_paths(model, loss, self.noising, data, steps, [], generator)
+        terms = _match_paths(model, loss, self.noising, data, steps, [], generator)
         for parameter in frozen:
             parameter.requires_grad_(True)
         del terms["overshoot"]
-        return terms | {"loss": terms["loss"] + self.weight * terms["kantorovich"]}
+        return terms | {"loss": self.weight * terms["kantorovich"]}
 
 
 def _match_paths(

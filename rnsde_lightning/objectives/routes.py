@@ -8,6 +8,7 @@ from torch import Generator, Tensor
 from rnsde_lightning.objectives.base import Objective, Progress
 from rnsde_lightning.objectives.transport import match
 from rnsde_lightning.registry import register
+from rnsde_lightning.replay import replayed
 from rnsde_lightning.routes import Examples, Legs
 from rnsde_lightning.routes.scores import energy_score, mean_geodesic_error
 from rnsde_lightning.settings import NonNegative, validated
@@ -49,9 +50,18 @@ class RouteScore(Objective):
     def forward(
         self, model: "RouteRNSDE", batch: Examples, progress: Progress, generator: Generator
     ) -> dict[str, Tensor]:
-        # A model of an earlier release trains on as it began.
-        is_current = "bridge_modes" in model.layout
-        is_coarse = is_current and progress.share < _COARSE_UNTIL
+        is_coarse = _is_current(model) and progress.share < _COARSE_UNTIL
+        is_matched = bool(self.kantorovich_weight) and progress.step % _MATCH_INTERVAL == 0
+        return replayed(self._terms, model, batch, is_coarse, is_matched, generator)
+
+    def _terms(
+        self,
+        model: "RouteRNSDE",
+        batch: Examples,
+        is_coarse: bool,
+        is_matched: bool,
+        generator: Generator,
+    ) -> dict[str, Tensor]:
         legs, paths, truth = model.training_paths(batch, _PATHS, generator, is_coarse)
         # In these units, short gaps count as much as long forecasts.
         unit = model.sde.pace * (legs.leads + 0.1) ** _GROWTH
@@ -61,21 +71,26 @@ class RouteScore(Objective):
             errors = mean_geodesic_error(model.manifold, paths, truth)
             score = (errors.mean(1) / unit.square().mean(1)).mean()
         terms = {"loss": score, self.score: score}
-        if self.score == "energy" and is_current:
+        if self.score == "energy" and _is_current(model):
             terms["motion"] = _motion_score(model, legs, paths, truth, batch.rows[: legs.count])
             terms["loss"] = score + _MOTION_WEIGHT * terms["motion"]
-        if progress.step % _MATCH_INTERVAL or not self.kantorovich_weight:
+        if not is_matched:
             return terms
         # One of the asked times, at random, stands for the integral.
-        time = int(torch.randint(truth.shape[1], (), generator=generator, device=generator.device))
+        time = torch.randint(truth.shape[1], (1,), generator=generator, device=generator.device)
         rows = slice(None, None, -(-len(truth) // model.sinkhorn.batch_size))
-        clouds = paths[rows, time, 0], truth[rows, time]
-        cost = match(model.manifold, model.sinkhorn, *clouds, model.scales.spread**2).value
+        first, true = (each[rows].index_select(1, time)[:, 0] for each in (paths[:, :, 0], truth))
+        cost = match(model.manifold, model.sinkhorn, first, true, model.scales.spread**2).value
         # Where tracks are short beside their region, Sinkhorn's own error would swamp the score.
         error = model.sinkhorn.tolerance * model.sinkhorn.epsilon * model.scales.spread**2
         cost = cost / (unit.square().mean() + error)
         loss = terms["loss"] + _MATCH_INTERVAL * self.kantorovich_weight * cost
         return terms | {"loss": loss, "kantorovich": cost}
+
+
+def _is_current(model: "RouteRNSDE") -> bool:
+    """False for a model of an earlier release, which trains on as it began."""
+    return "bridge_modes" in model.layout
 
 
 def _motion_score(

@@ -9,6 +9,7 @@ from rnsde_lightning.dynamics.pairs import Pairs, Transitions
 from rnsde_lightning.dynamics.rare import RareTransitions
 from rnsde_lightning.objectives.base import Objective, Progress
 from rnsde_lightning.registry import register
+from rnsde_lightning.replay import replayed
 from rnsde_lightning.settings import Components, validated
 
 if TYPE_CHECKING:
@@ -44,6 +45,16 @@ class TransitionLikelihood(Objective):
         halvings = sum(progress.share < share for share in _COARSE_UNTIL)
         substeps = math.ceil(model.substeps / 2**halvings)
         batch, weights = self._rare.mix(batch, generator)
+        return replayed(self._nll, model, batch, weights, substeps, generator)
+
+    def _nll(
+        self,
+        model: "DynamicsRNSDE",
+        batch: Pairs,
+        weights: Tensor,
+        substeps: int,
+        generator: Generator,
+    ) -> dict[str, Tensor]:
         logs = model.log_bound(batch, self.bridges, generator, substeps)
         nll = -(logs * (weights / weights.sum()).to(logs)).sum()
         return {"loss": nll, "nll": nll.detach()}

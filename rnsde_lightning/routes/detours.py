@@ -22,7 +22,7 @@ class Detours:
     """Shortest paths over a graph of waypoints beside the domain's edge."""
 
     def __init__(self, domain: Domain) -> None:
-        self.domain, self.waypoints = domain, _waypoints(domain.depths.cpu())
+        self.domain, self.waypoints = domain, _waypoints(domain.depths)
         self._next_hops = lru_cache(_REMEMBERED_ENDS)(self._search)
         if (count := len(self.waypoints)) <= _NEIGHBOURS:
             return
@@ -50,9 +50,10 @@ class Detours:
         is no way round.
         """
         domain, offsets = self.domain, torch.zeros(len(start), steps + 1, 3)
-        first, last = domain.place(torch.stack([start, end]).cpu())
+        first, last = domain.place(torch.stack([start, end]))
         allowed = domain.depth(torch.stack([first, last])).amax(0).clamp_min(0)
-        rows = (~self._sees(first, last, allowed)).nonzero()[:, 0]
+        rows = (first != last).any(-1).nonzero()[:, 0]
+        rows = rows[~self._sees(first[rows], last[rows], allowed[rows])]
         if len(rows) and len(self.waypoints) > _NEIGHBOURS:
             way = self._way(first[rows], last[rows], allowed[rows])
             covered = domain.between(way[:, :-1], way[:, 1:]).norm(dim=-1).cumsum(1)

@@ -13,6 +13,8 @@ import torch
 from scipy import ndimage
 from torch import Tensor
 
+from rnsde_lightning.tensors import beside, constant
+
 #: Whether places, as arrays of latitudes and longitudes, are outside. The number is the size of
 #: the detail that matters, in radians.
 IsOutside = Callable[[np.ndarray, np.ndarray, float], np.ndarray]
@@ -149,10 +151,8 @@ class Domain:
 
     def depth(self, places: Tensor, axis: int = -1) -> Tensor:
         """`depths` at places whose column and row lie along `axis`."""
-        if self.depths.device != places.device:
-            vars(self)["depths"] = self.depths.to(places.device)
         index = self._index(*places.unbind(axis))
-        return self.depths.flatten().index_select(0, index.flatten()).view(index.shape)
+        return beside(self.depths, places).flatten().index_select(0, index.flatten()).view_as(index)
 
     def _index(self, column: Tensor, row: Tensor) -> Tensor:
         if self.columns * self.cell >= math.tau:
@@ -186,7 +186,7 @@ class Domain:
         with torch.no_grad():
             start, end = self.place(torch.stack([x, x + move]))
             span = self.between(start, end)
-            turns = x.new_tensor([1 / PIECES, 0]).repeat(len(x), PIECES, 1)
+            turns = constant((1 / PIECES, 0), x).repeat(len(x), PIECES, 1)
             rows = torch.arange(len(x), device=x.device)
             # Selecting the steps that meet the edge saves work, but would stall a GPU.
             if x.is_cpu:
@@ -199,8 +199,8 @@ class Domain:
 
     def _turns(self, start: Tensor, span: Tensor, allowed: Tensor) -> Tensor:
         """[n, PIECES, 2]: each piece as multiples of its step, and of that step turned left."""
-        axes = torch.stack([span, span.flip(-1) * span.new_tensor([-1, 1])], 1)
-        angles, heading, pieces = start.new_tensor(_TURNS), 0 * start[:, :1], []
+        axes = torch.stack([span, span.flip(-1) * constant((-1, 1), span)], 1)
+        angles, heading, pieces = constant(_TURNS, start), 0 * start[:, :1], []
         for _ in range(PIECES):
             tried = heading + angles
             turns = torch.stack([tried.cos(), tried.sin()], -1) / PIECES

@@ -8,6 +8,7 @@ import torch
 from torch import Generator, Tensor, nn
 
 from rnsde_lightning.nets.route import LATENT_SIZE, NOISE_INPUTS, RouteNetwork
+from rnsde_lightning.replay import on_host
 from rnsde_lightning.routes import Legs
 from rnsde_lightning.routes.detours import Detours
 from rnsde_lightning.routes.domain import Domain
@@ -177,11 +178,10 @@ class ConditionalBridge(SDE):
         columns = times, legs.is_gap / (lengths * left), bridge_factor, self.pace * lengths
         t, inverse_time_left, bridge_factor, distances = (c.T[..., None, None] for c in columns)
         detours = nodes.new_zeros(lengths.shape[1], legs.count, 1, manifold.point_dim)
-        if self.domain and len(gaps := legs.is_gap.nonzero()[:, 0]):
-            offsets = self.detours.offsets(legs.start[gaps], legs.end[gaps], lengths.shape[1])
-            offsets = offsets.transpose(0, 1)[:, :, None]
-            ahead = offsets[1:] - offsets[:-1] * bridge_factor[:, gaps]
-            detours[:, gaps] = ahead / distances[:, gaps]
+        if self.domain:
+            ways = partial(self.detours.offsets, steps=lengths.shape[1])
+            offsets = on_host(ways, legs.start, legs.end).transpose(0, 1)[:, :, None]
+            detours = (offsets[1:] - offsets[:-1] * bridge_factor) / distances
         taken = lengths.shape[1] - left
         away = torch.where(legs.is_gap, taken.minimum(left - 1), taken) / lengths.shape[1]
         temperatures = near.lerp(far, (away / _NEAR_SHARE).clamp_max(1).T[..., None, None])

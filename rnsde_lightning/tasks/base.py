@@ -23,6 +23,7 @@ from rnsde_lightning.errors import InputError, NumericalError, require_choice
 from rnsde_lightning.evaluation import for_loggers
 from rnsde_lightning.models import Model, Progress, RouteModel, from_checkpoint, load
 from rnsde_lightning.provenance import record_training, unseen_test
+from rnsde_lightning.replay import Recorder, can_record, recording_with
 from rnsde_lightning.tasks.budget import Budget
 from rnsde_lightning.tasks.control import Control
 from rnsde_lightning.tasks.data import (
@@ -52,6 +53,7 @@ class Task(LightningModule, ABC, Generic[ModelType, SplitType]):
             steps with the optimizer, or after each epoch if it is a `ReduceLROnPlateau`.
         seed: Seeds the first weights and the noise of training.
         checkpoint: Where to save the model at the start, at each check and at the end.
+        cuda_graphs: On a GPU, record each kind of step once and replay it, where that is safe.
     """
 
     model_type: ClassVar[type]
@@ -69,6 +71,7 @@ class Task(LightningModule, ABC, Generic[ModelType, SplitType]):
         scheduler: Callable[[Optimizer], LRScheduler] | None = None,
         seed: int = 0,
         checkpoint: Path | None = None,
+        cuda_graphs: bool = True,
     ) -> None:
         super().__init__()
         if not isinstance(model, self.model_type):
@@ -76,6 +79,8 @@ class Task(LightningModule, ABC, Generic[ModelType, SplitType]):
         self.model, self.budget = model, budget or Budget()
         self.make_optimizer, self.make_scheduler = optimizer or model.default_optimizer, scheduler
         self.seed, self.checkpoint, self.control = seed, checkpoint, Control(self)
+        self.cuda_graphs = cuda_graphs
+        self.recorder: Recorder | None = None
         self.split: Any = None
         self.peak_rates: list[float] = []
         self.scores: dict[str, float] = {}
@@ -167,12 +172,19 @@ class Task(LightningModule, ABC, Generic[ModelType, SplitType]):
         when = {"monitor": self.validation_name} if is_plateau else {"interval": "step"}
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": scheduler, **when}}
 
+    def on_train_start(self) -> None:
+        is_recorded = self.cuda_graphs and self.model.default_steps and can_record(self.model)
+        self.recorder = Recorder(self.model) if is_recorded else None
+
+    def on_train_end(self) -> None:
+        self.recorder = None
+
     def training_step(self, batch: Any, batch_idx: int) -> Tensor:
         if not self.model.default_steps:
             return torch.zeros((), requires_grad=True)
         keys = self.seed, self.global_rank, batch_number(self.trainer, batch_idx)
         progress = Progress(self.step, self.control.spent)
-        with self._geometry_in_float32():
+        with self._geometry_in_float32(), recording_with(self.recorder):
             terms = self.model.loss(batch, progress, seeded(*keys, device=self.device))
         values = torch.stack(list(terms.values())).tolist()
         if not all(map(math.isfinite, values)):

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from rnsde_lightning.precision import has_fast_bfloat16
-from rnsde_lightning.transport.algebra import Algebra, Vector
+from rnsde_lightning.transport.algebra import Algebra, Vector, as_batch
 
 _MEMORY = 8
 # The most by which the first guess of the inverse Hessian lengthens a Sinkhorn step.
@@ -24,10 +24,12 @@ class QuasiNewton:
     """
 
     def __init__(self, algebra: Algebra, b: Tensor) -> None:
-        def zeros(*shape: int) -> Vector:
-            return algebra.vector(b.new_zeros(len(b), *shape))
-
         self._algebra, self._b = algebra, algebra.vector(b)
+        where = {"dtype": self._b.dtype, "device": self._b.device}
+
+        def zeros(*shape: int) -> Vector:
+            return algebra.arrays.zeros((*self._b.shape[:-1], *shape), **where)
+
         self._moves, self._changes = zeros(_MEMORY, b.shape[1]), zeros(_MEMORY, b.shape[1])
         # The diagonal of ⟨move i, change j⟩, and the inverse of its part where i ≤ j in time.
         self._curvatures, self._inverse = zeros(_MEMORY), zeros(_MEMORY, _MEMORY)
@@ -83,6 +85,6 @@ class CoarseCorrection:
     def __call__(self, plain: Vector) -> Vector:
         weighted = plain * self._roots
         weighted -= self._algebra.dot(weighted, self._roots) * self._roots
-        excess = self._shares @ torch.as_tensor(weighted).view(-1)
+        excess = self._shares @ as_batch(weighted, self._shares[:1])[0]
         shifts = torch.cholesky_solve(excess.double()[:, None], self._factor).T.to(excess)
         return self._algebra.vector(shifts @ self._shares) / self._roots

@@ -34,10 +34,10 @@ class Algebra(NamedTuple):
     check_interval: int
 
 
-#: One problem on a CPU. At these sizes NumPy's calls cost a fifth of torch's.
+#: One problem, on any device. At these sizes NumPy's calls cost a fifth of torch's.
 SINGLE = Algebra(
     arrays=np,
-    vector=lambda tensor: tensor.numpy()[0],
+    vector=lambda tensor: tensor.cpu().numpy()[0],
     dot=lambda u, v: float(u.dot(v)),
     largest=lambda v: abs(float(v[abs(v).argmax()])),
     times=np.dot,
@@ -61,10 +61,11 @@ BATCHED = Algebra(
 )
 
 
-def algebra_for(device: torch.device, batch: int) -> Algebra:
-    return SINGLE if device.type == "cpu" and batch == 1 else BATCHED
+def algebra_for(batch: int) -> Algebra:
+    return SINGLE if batch == 1 else BATCHED
 
 
 def as_batch(values: Vector | Scalar, like: Tensor) -> Tensor:
-    """Back to [batch, n], or for a scalar to [batch, 1]."""
-    return torch.as_tensor(values, dtype=like.dtype).view(len(like), -1)
+    """Back to [batch, n] on the device of `like`, or for a scalar to [batch, 1]."""
+    tensor = torch.as_tensor(values, dtype=like.dtype)
+    return tensor.to(like.device, non_blocking=like.is_cuda).view(len(like), -1)

@@ -24,7 +24,7 @@ def even_rows(manifold: Manifold, x: Tensor, count: int) -> Tensor | slice:
         return slice(None)
     tree = KDTree(manifold.embed(x.detach()).cpu().numpy(), leafsize=2, balanced_tree=False)
     places = (2 * torch.arange(count) + 1) * len(x) // (2 * count)
-    return torch.from_numpy(tree.indices)[places].to(x.device)
+    return torch.tensor(tree.indices)[places].to(x.device)
 
 
 def thinned(manifold: Manifold, x: Tensor, count: int) -> Tensor:

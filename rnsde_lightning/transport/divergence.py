@@ -10,6 +10,7 @@ from torch import Tensor
 
 from rnsde_lightning.errors import InputError, NumericalError, require_count, require_positive
 from rnsde_lightning.manifolds import Manifold
+from rnsde_lightning.replay import on_host
 from rnsde_lightning.tensors import Array, as_tensors
 from rnsde_lightning.transport.gibbs import DenseGibbs, Gibbs
 from rnsde_lightning.transport.groups import Groups
@@ -23,7 +24,13 @@ from rnsde_lightning.transport.iteration import (
 from rnsde_lightning.transport.large_epsilon import Accuracy, accuracy_for
 from rnsde_lightning.transport.merging import Side, merged, sampled_marginal
 from rnsde_lightning.transport.potential import Potential, each_problem, fits_whole, soft_minimum
-from rnsde_lightning.transport.sinkhorn import MAX_ITERATIONS, as_rows, as_weights, sinkhorn
+from rnsde_lightning.transport.sinkhorn import (
+    MAX_ITERATIONS,
+    MOST_ON_HOST,
+    as_rows,
+    as_weights,
+    sinkhorn,
+)
 from rnsde_lightning.transport.tiles import TiledGibbs
 from rnsde_lightning.transport.unbalanced import as_penalties
 
@@ -39,6 +46,8 @@ _FIRST_CELL = 5.0
 _WORTH_MERGING, _MERGED_SHARE = 0.3, 0.4
 _MOST_MERGINGS = 3
 _MOST_UNBALANCED_POINTS = 10_000
+#: x, y, their weights, and whether y is x.
+_Problem = tuple[Tensor, Tensor, Tensor, Tensor, bool]
 
 
 class Divergence(NamedTuple):
@@ -70,19 +79,27 @@ class Transport:
 
     def divergence(self, x: Tensor, y: Tensor, a: Tensor, b: Tensor, debias: bool) -> Divergence:
         """The Sinkhorn divergence, or without `debias` OT_ε, for weights that sum to 1."""
-        across, f = self.solve(x, y, a, b)
+        owns = [(x, x.detach(), a, a, True), (y, y.detach(), b, b, True)]
+        (across, f), *solved = self._solve_all([(x, y, a, b, False), *owns * debias])
         value = (a * f).sum(-1) + (b * across.dual).sum(-1)
         if not debias:
             return Divergence(value, across)
-        own, half_cost = self._half_own_cost(x, a)
-        value = value - half_cost - self._half_own_cost(y, b)[1]
-        return Divergence(value, lambda points: across(points) - own(points))
+        for weights, (own, f) in zip((a, b), solved, strict=True):
+            # Half of OT_ε(x, x). Averaging f with its transform makes the error of second order.
+            value = value - (weights * (f + (own.dual - f.detach()) / 2)).sum(-1)
+        return Divergence(value, lambda points: across(points) - solved[0][0](points))
 
-    def _half_own_cost(self, x: Tensor, a: Tensor) -> tuple[Potential, Tensor]:
-        """The potential of OT_ε(x, x), and half that cost. One side carries the gradient."""
-        own, f = self._solve(x, x.detach(), a, a, is_own=True)
-        # Averaging the potential with its transform makes the error of second order.
-        return own, (a * (f + (own.dual - f.detach()) / 2)).sum(-1)
+    def _solve_all(self, problems: list[_Problem]) -> list[tuple[Potential, Tensor]]:
+        """Small problems go to the host together, so that a GPU is waited for only once."""
+        x, y, *_ = problems[0]
+        if x.is_cpu or x.ndim > 2 or max(len(x), len(y)) ** 2 > MOST_ON_HOST:
+            return [self._solve(*problem) for problem in problems]
+        duals = on_host(lambda *copies: [self._solve(*each)[0].dual for each in copies], *problems)
+        potentials = [
+            Potential(self.manifold, y, g, b.detach(), self.epsilon)
+            for (_, y, _, b, _), g in zip(problems, duals, strict=True)
+        ]
+        return [(each, each(x)) for each, (x, *_) in zip(potentials, problems, strict=True)]
 
     def _solve(
         self, x: Tensor, y: Tensor, a: Tensor, b: Tensor, is_own: bool

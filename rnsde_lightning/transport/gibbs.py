@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import embedding_bag
 
-from rnsde_lightning.transport.algebra import BATCHED, Vector, algebra_for
+from rnsde_lightning.transport.algebra import BATCHED, Vector, algebra_for, as_batch
 from rnsde_lightning.transport.groups import Groups, group_count
 
 #: Exponents are clamped here, because underflow and denormals take a slow path.
@@ -18,6 +18,8 @@ _SMALL = 400_000
 # Entries that stay in a core's own cache, and in the shared one.
 _OWN_CACHE, _SHARED_CACHE = 2**18, 2**22
 _PROBES = 16
+# With fewer entries, the sweeps that groups save on a GPU cost less than the grouping.
+_GPU_FEWEST_GROUPED = 2**24
 
 
 def exponentiate(
@@ -46,8 +48,8 @@ class Gibbs(ABC):
     #: The potential of the rows that goes with the absorbed g, once a product has been taken.
     f: Tensor
 
-    def __init__(self, device: torch.device, batch: int) -> None:
-        self.algebra = algebra_for(device, batch)
+    def __init__(self, batch: int) -> None:
+        self.algebra = algebra_for(batch)
 
     def is_exact_for(self, log_v: Tensor) -> bool:
         """Whether products with these scalings can be trusted to the tolerance."""
@@ -78,11 +80,13 @@ class DenseGibbs(Gibbs):
     """The kernel of a cost [batch, n, m] that fits in memory."""
 
     def __init__(self, cost: Tensor) -> None:
-        super().__init__(cost.device, len(cost))
+        super().__init__(len(cost))
         self.cost = cost
         self._kernel = large_empty(cost.shape, cost)
-        self._whole = self.algebra.vector(self._kernel)
-        self._is_whole = self.algebra is BATCHED or cost.numel() < _SMALL
+        self._is_whole = cost.is_cuda or self.algebra is BATCHED or cost.numel() < _SMALL
+        # A GPU keeps the kernel, and is sent each vector.
+        self._products = BATCHED if cost.is_cuda else self.algebra
+        self._whole = self._products.vector(self._kernel)
         if not self._is_whole:
             # The second product of a sweep finds each block still in the cache.
             blocks = math.ceil(cost.numel() / _SHARED_CACHE)
@@ -100,13 +104,14 @@ class DenseGibbs(Gibbs):
 
     def row_sums(self, v: Vector) -> Vector:
         if self._is_whole:
-            return self.algebra.times(self._whole, v)
+            return self._taken(self._products.times(self._whole, self._given(v)))
         return np.concatenate([block.times(v) for block in self._blocks])
 
     def sweep(self, a: Vector, v: Vector) -> tuple[Vector, Vector]:
         if self._is_whole:
-            rows = self.algebra.times(self._whole, v)
-            return rows, self.algebra.transposed_times(self._whole, a / rows)
+            a, rows = self._given(a), self._products.times(self._whole, self._given(v))
+            columns = self._products.transposed_times(self._whole, a / rows)
+            return self._taken(rows), self._taken(columns)
         rows, columns, start = np.empty_like(a), np.zeros_like(v), 0
         for block in self._blocks:
             span = slice(start, start := start + len(block.matrix))
@@ -116,16 +121,22 @@ class DenseGibbs(Gibbs):
 
     def sweep_by(self, groups: Groups, a: Vector, v: Vector) -> tuple[Vector, Tensor]:
         rows = self.row_sums(v)
-        return rows, groups.sums(self._kernel[0], torch.as_tensor(a / rows))
+        return rows, groups.sums(self._kernel[0], as_batch(a / rows, self.cost)[0])
 
     def groups(self) -> Groups | None:
         _, n, m = self.cost.shape
-        # On a GPU a sweep costs less than the grouping on the host.
-        if self.algebra is BATCHED or not (count := group_count(n, m)):
+        is_cheap = self.cost.is_cuda and n * m < _GPU_FEWEST_GROUPED
+        if self.algebra is BATCHED or is_cheap or not (count := group_count(n, m)):
             return None
         # Rows that differ by a constant are alike.
         probes = self.cost[0, :, :: max(1, m // _PROBES)]
         return Groups.of(probes - probes.mean(1, keepdim=True), count)
+
+    def _given(self, v: Vector) -> Vector:
+        return v if self._products is self.algebra else as_batch(v, self.cost)
+
+    def _taken(self, v: Vector) -> Vector:
+        return v if self._products is self.algebra else self.algebra.vector(v)
 
 
 class _Block:

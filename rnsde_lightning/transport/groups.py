@@ -43,7 +43,7 @@ class Groups:
                 starts.append(node.start_idx)
             else:
                 nodes += [node.greater, node.lesser]
-        order, bounds = torch.from_numpy(tree.indices), torch.tensor([*starts, len(points)])
+        order, bounds = torch.tensor(tree.indices), torch.tensor([*starts, len(points)])
         labels = torch.empty_like(order).index_put_(
             (order,), torch.repeat_interleave(bounds.diff())
         )

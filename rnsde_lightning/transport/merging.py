@@ -11,7 +11,7 @@ from rnsde_lightning.tensors import seeded
 from rnsde_lightning.transport.groups import Groups
 from rnsde_lightning.transport.potential import soft_minimum
 
-_CHECKED_POINTS, _COLUMNS_AT_ONCE = 512, 2048
+_CHECKED_POINTS, _COLUMNS_AT_ONCE, _GPU_COLUMNS = 512, 2048, 2**17
 
 
 class Side(NamedTuple):
@@ -49,5 +49,5 @@ def sampled_marginal(manifold: Manifold, side: Side, other: Side, epsilon: float
         y, g, b = (part[columns] for part in other)
         return ((f - soft_minimum(manifold.cost(x, y), g, b, epsilon)) / epsilon).exp()
 
-    blocks = other.weights.nonzero()[:, 0].split(_COLUMNS_AT_ONCE)
+    blocks = other.weights.nonzero()[:, 0].split(_COLUMNS_AT_ONCE if x.is_cpu else _GPU_COLUMNS)
     return torch.stack(list(parallel_map(mass_from, blocks, x.device))).sum(0)

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from rnsde_lightning.manifolds import Manifold
 from rnsde_lightning.tensors import Array, as_tensor
+from rnsde_lightning.transport.algebra import as_batch
 from rnsde_lightning.transport.gibbs import exponentiate
 from rnsde_lightning.transport.tiles import TiledGibbs
 
@@ -71,5 +72,5 @@ class Potential:
         g, b = g + self.epsilon * (b * len(b)).log(), torch.full_like(b, 1 / len(b))
         gibbs = TiledGibbs(self.manifold, x, y, b, 10 * torch.finfo(x.dtype).eps)
         gibbs.absorb(g[None], self.epsilon)
-        rows = torch.as_tensor(gibbs.row_sums(gibbs.algebra.vector(b[None])))
+        rows = as_batch(gibbs.row_sums(gibbs.algebra.vector(b[None])), gibbs.f)
         return gibbs.differentiable(x, y, (gibbs.f - self.epsilon * rows.log())[0], g)

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from rnsde_lightning.errors import InputError, require_count, require_positive
+from rnsde_lightning.replay import on_host
 from rnsde_lightning.tensors import Array, as_tensor
 from rnsde_lightning.transport.gibbs import DenseGibbs
 from rnsde_lightning.transport.iteration import WEIGHTLESS, Solution, Start, solve
@@ -18,6 +19,8 @@ from rnsde_lightning.transport.unbalanced import (
 )
 
 MAX_ITERATIONS = 10_000
+#: A GPU hands costs of up to this many entries to the host, where short steps are quicker.
+MOST_ON_HOST = 2**20
 
 
 @dataclass(frozen=True)
@@ -120,8 +123,12 @@ def _balanced(
     max_iterations: int,
     start: Start | None,
 ) -> tuple[Solution, Tensor]:
-    gibbs = DenseGibbs(cost.detach().reshape(-1, *cost.shape[-2:]))
-    solution = solve(gibbs, as_rows(a), as_rows(b), epsilon, tolerance, max_iterations, start)
+    def solved(costs: Tensor, a: Tensor, b: Tensor, start: Start | None) -> Solution:
+        return solve(DenseGibbs(costs), a, b, epsilon, tolerance, max_iterations, start)
+
+    problem = cost.detach().reshape(-1, *cost.shape[-2:]), as_rows(a), as_rows(b), start
+    is_sent = cost.is_cuda and cost.numel() <= MOST_ON_HOST
+    solution = on_host(solved, *problem) if is_sent else solved(*problem)
     g = solution.g.view(b.shape)
     f = soft_minimum(cost, g, b, epsilon) if cost.requires_grad else solution.f.view(a.shape)
     if (is_left_out := b < WEIGHTLESS).any():

@@ -12,17 +12,19 @@ from torch.autograd.function import once_differentiable
 
 from rnsde_lightning.cores import parallel_map
 from rnsde_lightning.manifolds import Manifold
-from rnsde_lightning.transport.algebra import Vector
+from rnsde_lightning.transport.algebra import Vector, as_batch
 from rnsde_lightning.transport.gibbs import Gibbs, exponentiate, large_empty
 from rnsde_lightning.transport.groups import Groups, group_count
 
 _PATCH_ROWS = 128
 # Many rows get larger patches, so that there are about this many, as far as memory allows.
-_PATCHES, _MOST_TILES_OF_PATCH = 400, 16
+_PATCHES, _GPU_PATCHES, _MOST_TILES_OF_PATCH = 400, 24, 16
 # Entries of the largest tile, on a CPU and on a GPU.
 _TILE, _GPU_TILE = 2**21, 2**26
 # Bytes kept of the tiles' columns and of their kernels. The rest is found again at every product.
 _KEPT_COLUMNS, _KEPT_KERNELS = 2 * 10**8, 4 * 10**8
+# On a GPU the kernels may take one in this many of its free bytes.
+_GPU_PARTS = 4
 _PROBES = 64
 _WORTH_CUTTING = 0.8
 # The entries left out hold at least this many times less mass than their bound allows.
@@ -45,7 +47,7 @@ class TiledGibbs(Gibbs):
     """
 
     def __init__(self, manifold: Manifold, x: Tensor, y: Tensor, b: Tensor, loss: float) -> None:
-        super().__init__(x.device, 1)
+        super().__init__(1)
         self._cost, self._loss = manifold.cost, loss
         # Bounds the scalings, so that a column in no tile cannot appear to receive its mass.
         self.reach = min(self.reach, -math.log(loss) - 1)
@@ -53,9 +55,8 @@ class TiledGibbs(Gibbs):
         self._embedded = manifold.embed(self._x)
         self._most_entries = _TILE if x.device.type == "cpu" else _GPU_TILE
         tile_rows = self._most_entries // len(y)
-        rows = max(
-            _PATCH_ROWS, tile_rows, min(len(x) // _PATCHES, _MOST_TILES_OF_PATCH * tile_rows)
-        )
+        share = len(x) // (_PATCHES if x.is_cpu else _GPU_PATCHES)
+        rows = max(_PATCH_ROWS, tile_rows, min(share, _MOST_TILES_OF_PATCH * tile_rows))
         leaves = Groups.of(self._embedded, math.ceil(len(x) / rows)).members()
         # Duplicate points can make a leaf of any size, so long leaves are split.
         self._patches = [patch for leaf in leaves for patch in leaf.split(2 * rows)]
@@ -69,10 +70,13 @@ class TiledGibbs(Gibbs):
         self._g, self._epsilon = g[0], epsilon
         self._kept: dict[int, list[_Tile]] = {}
         self._column_room, self._kernel_room = _KEPT_COLUMNS, _KEPT_KERNELS
+        if g.is_cuda and torch.cuda.is_initialized():
+            held = torch.cuda.memory_reserved(g.device) - torch.cuda.memory_allocated(g.device)
+            self._kernel_room = (torch.cuda.mem_get_info(g.device)[0] + held) // _GPU_PARTS
         self.f = g.new_empty(1, len(self._x))
 
     def row_sums(self, v: Vector) -> Vector:
-        weights, rows = torch.as_tensor(v).view(-1), torch.empty_like(self.f)
+        weights, rows = as_batch(v, self.f)[0], torch.empty_like(self.f)
         for tile, sums in self._map(lambda tile: self._kernel(tile) @ _at(weights, tile.columns)):
             rows[0, tile.rows] = sums
         return self.algebra.vector(rows)
@@ -82,7 +86,7 @@ class TiledGibbs(Gibbs):
         return rows, self.algebra.vector(columns)
 
     def sweep_by(self, groups: Groups | None, a: Vector, v: Vector) -> tuple[Vector, Tensor]:
-        a, v = torch.as_tensor(a).view(-1), torch.as_tensor(v).view(-1)
+        a, v = as_batch(a, self.f)[0], as_batch(v, self.f)[0]
         rows = torch.empty_like(self.f)
         parts = large_empty((len(groups) if groups else 1, len(v)), v).zero_()
 

@@ -1,7 +1,7 @@
 """A triangle mesh as a manifold."""
 
 import math
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -19,9 +19,12 @@ from rnsde_lightning.manifolds.mesh.layout import Layout
 from rnsde_lightning.manifolds.mesh.projection import nearest_points
 from rnsde_lightning.manifolds.mesh.spectrum import slowest_modes
 from rnsde_lightning.registry import register
-from rnsde_lightning.tensors import Array, as_tensor, as_tensors, squared_distances, uniform
+from rnsde_lightning.replay import on_host
+from rnsde_lightning.tensors import Array, as_tensor, as_tensors, beside, squared_distances, uniform
 
 _REACH = 0.02
+# A GPU would wait for the host at every face that is crossed, which pays only for more lines.
+_FEW_LINES = 2**13
 
 
 @register
@@ -70,7 +73,7 @@ class Mesh(Manifold):
         self.volume = float(layout.areas.sum())
         self.mixing_scale = math.sqrt(8 / rates[0])
         self.flat_scale = 0.05 * math.sqrt(self.volume)
-        self._layout, self._moved = layout, dict[tuple[int, torch.device], Tensor]()
+        self._layout = layout
 
     @classmethod
     def from_arrays(
@@ -120,17 +123,9 @@ class Mesh(Manifold):
         with torch.inference_mode(False):
             return cached("heat1", self.vertices, self.faces, lambda: landmark_tables(*arrays))
 
-    def _near(self, table: Tensor, x: Tensor) -> Tensor:
-        """One of the mesh's tables, on the device of x."""
-        key = id(table), x.device
-        if key not in self._moved:
-            with torch.inference_mode(False):
-                self._moved[key] = table.to(x.device)
-        return self._moved[key]
-
     def _of_face(self, table: Tensor, x: Tensor) -> Tensor:
         face = x[..., 3].long()
-        rows = self._near(table, x).index_select(0, face.flatten())
+        rows = beside(table, x).index_select(0, face.flatten())
         return rows.view(face.shape + table.shape[1:])
 
     def project(self, coordinates: Tensor) -> Tensor:
@@ -170,7 +165,7 @@ class Mesh(Manifold):
         return x[..., :3]
 
     def harmonics(self, x: Tensor) -> Tensor:
-        modes = self._near(self.modes, x)[self._of_face(self.faces, x)]
+        modes = beside(self.modes, x)[self._of_face(self.faces, x)]
         return (self._barycentric(x).unsqueeze(-2) @ modes.to(x.dtype)).squeeze(-2)
 
     def projx(self, x: Tensor) -> Tensor:
@@ -208,14 +203,15 @@ class Mesh(Manifold):
 
     def _walk(self, x: Tensor, vectors: Tensor) -> tuple[Tensor, Tensor]:
         """Along the first of `vectors` [..., k, 4]. The result is affine in x and in them."""
-        shape, layout = x.shape, Layout(*(self._near(table, x) for table in self._layout))
+        shape, layout = x.shape, Layout(*(beside(table, x) for table in self._layout))
         x, vectors = x.reshape(-1, 4), vectors.reshape(-1, *vectors.shape[-2:])
         flat = pad(vectors[..., :3].double() @ self._of_face(self._layout.axes, x).mT, (0, 1))
         rows = torch.cat([self._in_plane(x)[:, None], flat], 1)
         # For gradients, the face's axes are carried too, which gives the path's rotation.
         riders = torch.eye(2 * rows.requires_grad, 3, dtype=rows.dtype, device=rows.device)
         riders = riders.expand(len(x), -1, -1)
-        face, unfolded = layout.follow(x[:, 3].long(), torch.cat([rows.detach(), riders], 1))
+        follow = layout.follow if len(x) > _FEW_LINES else partial(on_host, self._layout.follow)
+        face, unfolded = follow(x[:, 3].long(), torch.cat([rows.detach(), riders], 1))
         unfolded, turn = unfolded.split([rows.shape[1], riders.shape[1]], 1)
         if rows.requires_grad:
             unfolded = unfolded + (rows - rows.detach())[..., :2] @ turn
@@ -237,17 +233,17 @@ class Mesh(Manifold):
     def _excess(self, x: Tensor, y: Tensor) -> Tensor:
         """E = d² − chord², as E(x, ℓ_y) + E(ℓ_x, y) − E(ℓ_x, ℓ_y) for the nearest landmarks ℓ."""
         tables = self._landmarks
-        excess, landmarks = self._near(tables["excess"], x), self._near(tables["landmarks"], x)
+        excess, landmarks = beside(tables["excess"], x), beside(tables["landmarks"], x)
         of_x, of_y = self._of_face(tables["nearest"], x), self._of_face(tables["nearest"], y)
         total = -(excess[landmarks[of_x], of_y] + excess[landmarks[of_y], of_x]) / 2
         for point, other in ((x, of_y), (y, of_x)):
             corners = self._of_face(self.faces, point).unbind(-1)
             for corner, weight in zip(corners, self._barycentric(point).unbind(-1), strict=True):
                 total = total + weight * excess.take(corner * excess.shape[1] + other)
-        return total.clamp_min(0) * self._near(tables["are_far"], x)[of_x, of_y]
+        return total.clamp_min(0) * beside(tables["are_far"], x)[of_x, of_y]
 
     def _uniform(self, count: int, generator: Generator | None, like: Tensor) -> Tensor:
-        layout = Layout(*(self._near(table, like) for table in self._layout))
+        layout = Layout(*(beside(table, like) for table in self._layout))
         which, first, second = uniform((3, count), like.double(), generator)
         cumulative = layout.areas.cumsum(0)
         face = torch.searchsorted(cumulative, which * cumulative[-1])
@@ -259,7 +255,7 @@ class Mesh(Manifold):
     def _is_off(self, x: Tensor) -> Tensor:
         face = x[..., 3:].round().clamp(0, len(self.faces) - 1)
         named = torch.cat([x[..., :3], face], -1).double()
-        corners = self._near(self.vertices, x)[self._of_face(self.faces, named)]
+        corners = beside(self.vertices, x)[self._of_face(self.faces, named)]
         place = (self._barycentric(named).unsqueeze(-1) * corners).sum(-2)
         gap = (place - self._origin.to(x.device) - named[..., :3]).norm(dim=-1)
         return (face != x[..., 3:])[..., 0] | (gap > 1e-3 * self.size)

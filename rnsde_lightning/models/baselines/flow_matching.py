@@ -15,6 +15,7 @@ from rnsde_lightning.nets.field import PlainField
 from rnsde_lightning.nets.grid import grid_sizes
 from rnsde_lightning.populations import Batch
 from rnsde_lightning.registry import register
+from rnsde_lightning.replay import replayed
 from rnsde_lightning.settings import (
     BatchSize,
     Depth,
@@ -89,6 +90,9 @@ class FlowMatching(ODEFlow):
         return self.field(x, (widest / sigma).log() / math.log(widest / finest), sigma, *context)
 
     def loss(self, batch: Batch, progress: Progress, generator: Generator) -> dict[str, Tensor]:
+        return replayed(self._regress, batch, generator)
+
+    def _regress(self, batch: Batch, generator: Generator) -> dict[str, Tensor]:
         data = batch.points[0, : self.sizes["batch_size"]]
         model = self.on_batch(batch, generator).at_rows(slice(len(data)))
         away = self.domain.logmap(data, self.domain.reference(len(data), generator, data.dtype))

@@ -29,7 +29,7 @@ def linearise(manifold: Manifold, function: Map, x: Tensor) -> tuple[Tensor, Ten
 
 def log_determinant(jacobian: Tensor) -> Tensor:
     # Where the map is flatter than differences resolve, they are exactly zero.
-    floor = 1e-12 * torch.eye(jacobian.shape[-1]).to(jacobian)
+    floor = 1e-12 * torch.eye(jacobian.shape[-1], dtype=jacobian.dtype, device=jacobian.device)
     return torch.linalg.slogdet(jacobian + floor).logabsdet
 
 

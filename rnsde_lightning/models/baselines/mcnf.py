@@ -11,6 +11,7 @@ from rnsde_lightning.models.baselines.ode import ODEFlow
 from rnsde_lightning.nets.field import PlainField
 from rnsde_lightning.populations import Batch
 from rnsde_lightning.registry import register
+from rnsde_lightning.replay import replayed
 from rnsde_lightning.settings import (
     BatchSize,
     Blocks,
@@ -63,9 +64,12 @@ class MCNF(ODEFlow):
 
     def loss(self, batch: Batch, progress: Progress, generator: Generator) -> dict[str, Tensor]:
         x = batch.points[0, : self.sizes["batch_size"]]
-        change = self.pull_back(x, self.grid(int(self.steps) // _REFINEMENT))
-        if progress.step % _CHECK_INTERVAL == 0:
+        return replayed(self._nll, x, int(self.steps), progress.step % _CHECK_INTERVAL == 0)
+
+    def _nll(self, x: Tensor, steps: int, is_checked: bool) -> dict[str, Tensor]:
+        change = self.pull_back(x, self.grid(steps // _REFINEMENT))
+        if is_checked:
             with torch.no_grad():
-                gain = (change - self._log_volume_change(x)).mean()
+                gain = (change - self.pull_back(x, self.grid(steps))).mean()
             self.steps += _REFINEMENT * (gain > _MOST_GAIN)
         return {"loss": -self._log_density(x, change).mean()}

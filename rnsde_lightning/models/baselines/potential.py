@@ -13,6 +13,7 @@ from rnsde_lightning.models.base import Progress
 from rnsde_lightning.models.baselines.flow import Flow
 from rnsde_lightning.models.baselines.maps import invert, linearise, log_determinant
 from rnsde_lightning.populations import Batch, Populations
+from rnsde_lightning.replay import replayed
 
 
 class PotentialFlow(Flow):
@@ -54,11 +55,14 @@ class PotentialFlow(Flow):
     def loss(self, batch: Batch, progress: Progress, generator: Generator) -> dict[str, Tensor]:
         x = batch.points[0, : self.sizes["batch_size"]]
         if self.starts_at_data:
-            return {"loss": -self._log_density(x, self._log_volume_change(x)).mean()}
+            return replayed(self._nll, x)
         assert self._law is not None
         z = self.domain.uniform(len(x), generator, torch.float64)
         x, jacobian = linearise(self.domain, self._map, z)
         return {"loss": (self._log_density(x, -log_determinant(jacobian)) - self._law(x)).mean()}
+
+    def _nll(self, x: Tensor) -> dict[str, Tensor]:
+        return {"loss": -self._log_density(x, self._log_volume_change(x)).mean()}
 
     def _block(self, block: int, x: Tensor) -> Tensor:
         centres = self.domain.projx(self.centres[block].double())
