@@ -301,3 +301,18 @@ def test_a_mass_in_doubt_is_measured_again_with_more_draws(run, monkeypatch):
     found = evaluation.evaluate(rl.load(run[0]), split_of(*SPHERE.uniform(20).split(10)))
     assert (found["test/mass"], found["test/nll_is_valid"]) == (pytest.approx(0.98), 1)
     assert found["test/mass_error"] == pytest.approx(math.hypot(0.06, 2 * 0.03) / 3)
+
+
+@pytest.mark.parametrize(("spread", "paths_taken"), [(0.1, 64), (1.5, 256)])
+def test_the_nll_takes_more_paths_only_while_they_tighten_it(spread, paths_taken):
+    """Log-normal weights of mean 1, for which the bound's gap is (exp(spread²) − 1) / (2 paths)."""
+    taken = []
+
+    def log_prob(paths, seed):
+        taken.append(paths)
+        noise = torch.randn(20_000, paths, generator=torch.Generator().manual_seed(seed))
+        return (spread * noise - spread**2 / 2).logsumexp(1) - math.log(paths)
+
+    gap = -evaluation.evaluator._tightened(log_prob, 256).mean()
+    assert sum(taken) == paths_taken
+    assert gap == pytest.approx(math.expm1(spread**2) / (2 * paths_taken), rel=0.25, abs=5e-4)

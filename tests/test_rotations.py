@@ -11,6 +11,7 @@ from torch.testing import assert_close
 
 import rnsde_lightning as rl
 from experiments.build import build_data, compose_settings
+from rnsde_lightning.manifolds.adapter import _exponential
 from rnsde_lightning.reading import read_points
 from tests.support import cloud
 
@@ -110,3 +111,13 @@ def test_the_adapter_finds_stiefel_s_dimension_and_volume_and_refuses_other_metr
     assert cos.mean() == pytest.approx(math.exp(-0.5), abs=0.02)
     with pytest.raises(rl.InputError, match="must be compact"):
         rl.GeooptManifold("PoincareBall", [3], 1.0)
+
+
+@pytest.mark.parametrize("size", [0.0, 0.1, 5.0])
+def test_the_exponential_of_tiny_matrices_and_its_gradient_are_torch_s(size):
+    matrices = (size * torch.randn(3, 20, 4, 4, dtype=torch.float64)).requires_grad_()
+    found, expected = (
+        (result := exponential(matrices), torch.autograd.grad(result.sum(), matrices))
+        for exponential in (_exponential, torch.matrix_exp)
+    )
+    torch.testing.assert_close(found, expected, rtol=1e-8, atol=1e-8)

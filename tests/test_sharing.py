@@ -93,3 +93,18 @@ def test_the_solver_loops_read_no_value(model, tmp_path):
         tensors = {name: part for name, part in vars(proposal).items() if torch.is_tensor(part)}
         vars(proposal).update({name: part.to("meta") for name, part in tensors.items()})
     assert density.log_prob(x, 4).shape == (10,)
+
+
+def test_kept_proposals_change_no_result_and_follow_the_weights(model, tmp_path, monkeypatch):
+    model.save(tmp_path / "model.ckpt")
+    model, x, fits = rl.load(tmp_path, "cpu"), model.sample(5, seed=0), []
+    fit = PathDensity._fit_proposals
+    monkeypatch.setattr(PathDensity, "_fit_proposals", lambda self: fits.append(fit(self)))
+    first = model.log_prob(x, paths=4)
+    model.log_prob(x, paths=4, seed=1)
+    assert torch.equal(model.log_prob(x, paths=4), first)
+    assert len(fits) == 1
+    model.sde.drift_network.output.bias.data += 0.1
+    model.log_prob(x, paths=4)
+    model.quick(3).log_prob(x, paths=4)
+    assert len(fits) == 3
