@@ -174,7 +174,7 @@ def test_other_manifolds_run_to_the_end(overrides, figures, tmp_path, monkeypatc
 
 def test_a_held_out_snapshot_is_scored_against_its_neighbours(tmp_path):
     longer = "budget.steps=300", "model.steps=16", "model.width=48", "model.warm_start=1"
-    longer += ("model.features=48",)
+    longer += "model.features=48", "data.batch_size=256"
     day = torch.arange(600) % 3
     frame = pd.DataFrame(
         {"day": day, "lat": 3 * torch.randn(600), "lon": 15 * day + 3 * torch.randn(600)}

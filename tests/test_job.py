@@ -237,10 +237,10 @@ def test_a_gpu_that_cannot_be_used_is_named_with_the_cause(monkeypatch):
 
 
 def test_the_gpu_trainer_scales_the_batch_sizes_that_are_not_given(tmp_path):
-    chosen = "trainer=gpu", "trainer.accelerator=cpu", "sinkhorn.batch_size=32", "data.size=200"
-    run(tmp_path, *chosen, "budget.steps=2", "figures=false", "logger=none")
+    chosen = "trainer=gpu", "trainer.accelerator=cpu", "model=flow_matching", "model.batch_size=32"
+    run(tmp_path, *chosen, "data.size=200", "budget.steps=2", "figures=false", "logger=none")
     config = config_of(tmp_path)
-    assert (config["data"]["batch_size"], config["sinkhorn"]["batch_size"]) == (4096, 32)
+    assert (config["data"]["batch_size"], config["model"]["batch_size"]) == (4096, 32)
 
 
 @pytest.mark.parametrize("setting", ["data.window=12", "data.context=[time_of_day]"])

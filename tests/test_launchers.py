@@ -55,6 +55,7 @@ def test_a_job_gets_the_gpu_that_the_last_one_to_end_had(tmp_path, monkeypatch):
 
 def test_a_job_that_is_pre_empted_is_requeued_and_carries_on(tmp_path):
     overrides = [*TINY, "data.size=300", "budget.steps=1000", "model.warm_start=1", "logger=none"]
+    overrides.append("data.batch_size=128")
     launcher = ["-m", "hydra/launcher=submitit_local", f"hydra.sweep.dir={tmp_path}"]
 
     def wait_for(condition):

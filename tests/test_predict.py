@@ -33,7 +33,7 @@ def run(tmp_path_factory):
     ships = voyages(tracks=30, fixes=24, start=(50.0, 180.0))
     for day, rows in ships.groupby(ships["time"].dt.hour // 12):
         rows.rename(columns={"track": "MMSI"}).to_csv(folder / f"{day}.csv.gz", index=False)
-    sizes = "data.window=16", "data.observed=8", "budget.steps=40"
+    sizes = "data.window=16", "data.observed=8", "budget.steps=40", "model.members=1"
     arguments = "+manifold=sphere", "data=tracks", "data.path=*.csv.gz", "hydra.run.dir=run"
     result = command("run", *arguments, *sizes, cwd=folder)
     assert result.returncode == 0, result.stderr

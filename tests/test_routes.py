@@ -21,6 +21,7 @@ from tests.support import INPUTS, models_of, voyages
 
 SPHERE = rl.Sphere()
 WINDOWS = {"window": 16, "observed": 8, "known_every": 5, "progress_bar": False}
+SMALL = {"members": 2, "width": 48}
 HOUR = pd.Timedelta(hours=1)
 SHIPS = voyages(tracks=60, fixes=40)
 UNSEEN = voyages(tracks=3, fixes=16, seed=1)
@@ -28,7 +29,10 @@ UNSEEN = voyages(tracks=3, fixes=16, seed=1)
 
 @cache
 def trained(name="rnsde", steps=30):
-    model = build_model(compose_settings("data=lanes", f"model={name}"), SPHERE)
+    settings = compose_settings("data=lanes", f"model={name}")
+    sizes = SMALL | {"trees": 20}
+    settings["model"] |= {key: sizes[key] for key in sizes.keys() & settings["model"].keys()}
+    model = build_model(settings, SPHERE)
     return rl.fit_routes(
         SHIPS, SPHERE, steps=steps, model=model, domain="anywhere", **WINDOWS
     ).cpu()
@@ -99,7 +103,7 @@ def test_a_track_has_the_same_law_alone_and_in_a_ragged_batch(model):
 def test_the_clock_s_origin_and_unit_change_nothing():
     def run(clock):
         fixes, known, at = (t.assign(time=clock(t["time"])) for t in (SHIPS, KNOWN, AT))
-        model = rl.fit_routes(fixes, SPHERE, steps=10, **WINDOWS)
+        model = rl.fit_routes(fixes, SPHERE, steps=10, **SMALL, **WINDOWS)
         return points(model.predict(known, at, samples=5))
 
     expected = run(lambda time: time)
@@ -123,7 +127,7 @@ def test_halfway_across_the_antimeridian_is_180(name):
 
 @pytest.mark.parametrize("solver", ["geodesic_walk", "chart_euler", "frame_bundle"])
 def test_paths_are_continuous_and_meet_the_fixes_on_both_sides_of_a_gap(solver):
-    model = rl.fit_routes(SHIPS, SPHERE, steps=5, solver=solver, **WINDOWS)
+    model = rl.fit_routes(SHIPS, SPHERE, steps=5, solver=solver, **SMALL, **WINDOWS)
     known = rows(0, 9)[:2]
     times = known["time"].min() + HOUR * np.linspace(0, 9, 901)
     found = model.predict(known, pd.DataFrame({"track": "ship 000", "time": times}), samples=20)
@@ -134,7 +138,7 @@ def test_paths_are_continuous_and_meet_the_fixes_on_both_sides_of_a_gap(solver):
 
 def test_polar_tracks_are_learned_and_their_spread_is_calibrated():
     ships, unseen = (voyages(count, 40, (90.0, 0.0), seed=count) for count in (300, 60))
-    model = rl.fit_routes(ships, SPHERE, steps=400, domain="anywhere", **WINDOWS)
+    model = rl.fit_routes(ships, SPHERE, steps=400, domain="anywhere", **SMALL, **WINDOWS)
     geodesic = rl.fit_routes(ships, SPHERE, model=rl.Geodesic(SPHERE), **WINDOWS)
     test = as_tracks(unseen, window=16, observed=8, known_every=5)
     ours, theirs = (summarise(score_routes(each, test, 200)) for each in (model, geodesic))

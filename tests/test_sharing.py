@@ -101,7 +101,7 @@ def test_kept_proposals_change_no_result_and_follow_the_weights(model, tmp_path,
     fit = PathDensity._fit_proposals
     monkeypatch.setattr(PathDensity, "_fit_proposals", lambda self: fits.append(fit(self)))
     first = model.log_prob(x, paths=4)
-    model.log_prob(x, paths=4, seed=1)
+    model.log_prob(x[:2], paths=8)
     assert torch.equal(model.log_prob(x, paths=4), first)
     assert len(fits) == 1
     model.sde.drift_network.output.bias.data += 0.1

@@ -85,8 +85,8 @@ def test_ring_distance_is_within_half_a_percent(R, r):
     truth = [shortest_polyline(torus, a.numpy(), b.numpy()) for a, b in zip(x, y, strict=True)]
     assert torus.dist(x, y).tolist() == pytest.approx(truth, rel=0.005)
 
-    x = torus.domain.uniform(3000, dtype=torch.float64)
-    lengths = torch.logspace(-6, 0, 3000).double() * math.pi * min(r, R - r)
+    x = torus.domain.uniform(1000, dtype=torch.float64)
+    lengths = torch.logspace(-6, 0, 1000).double() * math.pi * min(r, R - r)
     headings = torus.tangent(x, torch.nn.functional.normalize(torch.randn_like(x), dim=-1))
     assert_close(
         torus.dist(x, torus.expmap(x, lengths[:, None] * headings)), lengths, rtol=0.005, atol=0

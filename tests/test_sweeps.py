@@ -57,6 +57,7 @@ def test_a_killed_run_resumes_to_the_same_weights(data, tmp_path, monkeypatch):
 
 def test_sigterm_saves_and_fails_and_resume_alone_carries_on(tmp_path):
     overrides = ["data.size=300", *TINY, "budget.steps=1200", "model.warm_start=1", "logger=none"]
+    overrides.append("data.batch_size=128")
     line = [sys.executable, "-m", "experiments.run", *overrides, f"hydra.run.dir={tmp_path}"]
     with subprocess.Popen(line, cwd=ROOT, stderr=subprocess.PIPE, text=True) as process:
         next(line for line in process.stderr if "step 500" in line)

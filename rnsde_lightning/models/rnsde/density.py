@@ -88,7 +88,6 @@ _DIFFUSION_RANGE, _SNAPSHOT_DIFFUSION_RANGE = 0.7, 2.0
 _INTERVALS = 8
 _CHAOS_NATS = 2.0
 _GRID_STEPS_PER_FOLD = 12
-_PROPOSAL_SEED = 2**40
 
 
 @register
@@ -160,7 +159,7 @@ class RNSDE(SDEModel, DensityModel):
         self.gradient = getattr(self.objective, "gradient", gradient)
         self.is_per_interval, self.mixed_precision = drift == "per_interval", mixed_precision
         self.min_scale, self._steps, self._grids = min_scale, steps, grids
-        self._kept_proposals: dict[tuple, list[Proposal]] = {}
+        self._kept_proposals: dict[tuple, tuple[list[Proposal], Tensor]] = {}
         self._sizes = {"width": width, "depth": depth, "dropout": dropout, "features": features}
 
     @property
@@ -324,25 +323,22 @@ class RNSDE(SDEModel, DensityModel):
         return run_steps(self.solver, start, self.steps(moment), generator).end
 
     def _log_prob(self, x: Tensor, moment: float, paths: int, generator: Generator) -> Tensor:
-        prior = None if type(self.prior) is Uniform else self.prior
-        density = PathDensity(
-            self.solver, self.steps(moment), generator, prior, self._proposals(moment, prior)
-        )
+        density = self._path_density(moment, generator)
         return density.log_prob(x, paths, lambda rows: self.at_rows(rows).steps(moment))
 
-    @torch.no_grad()
-    def _proposals(self, moment: float, prior: Prior | None) -> list[Proposal]:
-        """Fitting them is most of a small call, so they are kept while the model is the same."""
+    def _path_density(self, moment: float, generator: Generator) -> PathDensity:
+        """Fitting its proposals is most of a small call, so the last ones are kept."""
         tensors = [*self.parameters(), *self.buffers(), self.context_features]
-        sums = torch.stack([each.double().sum() for each in tensors if each is not None]).tolist()
+        sums = torch.stack([t.detach().double().sum() for t in tensors if t is not None]).tolist()
         setting = self.scales.steps, self.sde.score_scale, self.solver, self.device
-        key = moment, *sums, *setting, torch.is_inference_mode_enabled()
-        if (proposals := self._kept_proposals.get(key)) is None:
-            generator = seeded(_PROPOSAL_SEED, device=self.device)
-            proposals = PathDensity(self.solver, self.steps(moment), generator, prior).proposals
-            self._kept_proposals.clear()
-            self._kept_proposals[key] = proposals
-        return proposals
+        key = moment, *sums, *setting, generator.initial_seed(), torch.is_inference_mode_enabled()
+        proposals, state = self._kept_proposals.get(key, (None, generator.get_state()))
+        prior = None if type(self.prior) is Uniform else self.prior
+        steps, generator = self.steps(moment), generator.set_state(state)
+        density = PathDensity(self.solver, steps, generator, prior, proposals)
+        self._kept_proposals.clear()
+        self._kept_proposals[key] = density.proposals, generator.get_state()
+        return density
 
     def _coefficients(self, t: Tensor, x: Tensor, context: Any) -> Coefficients:
         features = self._in_context(context, len(x)).context_features
