@@ -20,6 +20,9 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 Result = TypeVar("Result")
 Terms = dict[str, Tensor]
 
+#: The label that a profile gives to the work of `on_host`.
+ON_HOST = "on_host"
+
 _RECORDER: ContextVar["Recorder | None"] = ContextVar("recorder", default=None)
 _CAPTURE: ContextVar["_Recording | None"] = ContextVar("capture", default=None)
 _IS_RECORDED = ContextVar("is_recorded", default=False)
@@ -53,7 +56,7 @@ def on_host(function: Callable[..., Result], *arguments: Any) -> Result:
     def call() -> Result:
         copies = _moved(arguments, torch.device("cpu"))
         torch.cuda.synchronize(device)
-        with _set(_IS_RECORDED, False):
+        with _set(_IS_RECORDED, False), torch.profiler.record_function(ON_HOST):
             return function(*copies)
 
     recording = _CAPTURE.get()

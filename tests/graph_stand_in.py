@@ -8,7 +8,7 @@ import sys
 from contextlib import nullcontext
 
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 from torch.utils._pytree import tree_leaves
 
 
@@ -36,7 +36,7 @@ class Graph(TorchDispatchMode):
 
     @torch.no_grad()
     def replay(self):
-        with torch._C.DisableTorchFunction():
+        with torch._C.DisableTorchFunction(), _disable_current_modes():
             for function, args, kwargs, result in [] if self.has_just_run else self.operations:
                 if function.is_view or torch.Tag.inplace_view in function.tags:
                     continue

@@ -4,17 +4,15 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import torch
 from pytorch_lightning.utilities import move_data_to_device
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
 
 from experiments.benchmarks import Table
 from experiments.benchmarks.timing import figures, time_once
 from experiments.build import build_data, build_model, compose_settings
 from rnsde_lightning.devices import choose_device
 from rnsde_lightning.models import Progress
-from rnsde_lightning.replay import Recorder, can_record, recording_with
+from rnsde_lightning.replay import ON_HOST, Recorder, can_record, recording_with
 from rnsde_lightning.tensors import seeded
 
 #: The data, and the share of the budget that is spent.
@@ -32,24 +30,25 @@ _COUNTED = 24
 
 
 class _Counter(TorchDispatchMode):
-    """Of the operations on one kind of device. A run of copies to the host is one read."""
+    """Work that is handed to the host counts as one read, and as no operations."""
 
-    def __init__(self, device: torch.device) -> None:
+    def __init__(self) -> None:
         super().__init__()
-        self.kind, self.operations, self.reads, self._was_copy = device.type, 0, 0, False
+        self.operations = self.reads = 0
+        self._labels: list[str] = []
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        name, result = func.overloadpacket.__name__, func(*args, **(kwargs or {}))
-        given, made = (
-            {leaf.device.type for leaf in tree_leaves(part) if isinstance(leaf, torch.Tensor)}
-            for part in (args, result)
-        )
+        name = func.overloadpacket.__name__
         is_idle = func.is_view or "empty" in name or name in ("_unsafe_view", "scalar_tensor")
-        if self.kind in given | made and not is_idle:
-            is_copy = bool(made) and self.kind not in made
-            self.reads += name in ("_local_scalar_dense", "nonzero") or is_copy > self._was_copy
-            self.operations, self._was_copy = self.operations + 1, is_copy
-        return result
+        if name.startswith("_record_function_enter"):
+            self._labels.append(args[0])
+            self.reads += args[0] == ON_HOST
+        elif name == "_record_function_exit":
+            self._labels.pop()
+        elif not is_idle and ON_HOST not in self._labels:
+            is_read = name in ("_local_scalar_dense", "nonzero")
+            self.reads, self.operations = self.reads + is_read, self.operations + (not is_read)
+        return func(*args, **(kwargs or {}))
 
 
 def operations(folder: Path) -> Table:
@@ -81,7 +80,7 @@ def _counts(chosen: str, share: float) -> dict[str, str]:
     for way, recorder in ways.items():
         take_steps(recorder)
         seconds = time_once(partial(take_steps, recorder))[0]
-        with _Counter(device) as counter:
+        with _Counter() as counter:
             take_steps(recorder)
         cells[f"Operations{way}"] = f"{counter.operations / _COUNTED:,.0f}"
         cells[f"Reads{way}"] = f"{counter.reads / _COUNTED:.1f}"

@@ -18,7 +18,7 @@ from rnsde_lightning.transport.groups import Groups, group_count
 
 _PATCH_ROWS = 128
 # Many rows get larger patches, so that there are about this many, as far as memory allows.
-_PATCHES, _GPU_PATCHES, _MOST_TILES_OF_PATCH = 400, 24, 16
+_PATCHES, _MOST_TILES_OF_PATCH = 400, 16
 # Entries of the largest tile, on a CPU and on a GPU.
 _TILE, _GPU_TILE = 2**21, 2**26
 # Bytes kept of the tiles' columns and of their kernels. The rest is found again at every product.
@@ -55,7 +55,7 @@ class TiledGibbs(Gibbs):
         self._embedded = manifold.embed(self._x)
         self._most_entries = _TILE if x.device.type == "cpu" else _GPU_TILE
         tile_rows = self._most_entries // len(y)
-        share = len(x) // (_PATCHES if x.is_cpu else _GPU_PATCHES)
+        share = len(x) // _PATCHES
         rows = max(_PATCH_ROWS, tile_rows, min(share, _MOST_TILES_OF_PATCH * tile_rows))
         leaves = Groups.of(self._embedded, math.ceil(len(x) / rows)).members()
         # Duplicate points can make a leaf of any size, so long leaves are split.
