@@ -83,7 +83,7 @@ TIMINGS = {
 def main() -> None:
     parser = argparse.ArgumentParser(description="Runs benchmarks and prints their tables.")
     known = [*TIMINGS, *SWEEPS, *MEASUREMENTS]
-    listed = f"{', '.join(known)}, or all. By default every timing, which takes 90 minutes"
+    listed = f"{', '.join(known)}, or all. By default every timing, which takes two hours"
     parser.add_argument("names", nargs="*", default=list(TIMINGS), metavar="NAME", help=listed)
     parser.add_argument(
         "--folder", type=Path, help="for the runs. Those of `race` there are reused"
