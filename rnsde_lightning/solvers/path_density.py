@@ -1,6 +1,7 @@
 """The density of a simulated SDE, by importance sampling over backward paths."""
 
 import math
+from collections import Counter
 from collections.abc import Callable, Sequence
 from copy import copy
 from functools import partial
@@ -15,6 +16,7 @@ from torch.utils.checkpoint import checkpoint
 from rnsde_lightning.cores import block_sizes, parallel_map
 from rnsde_lightning.solvers.base import Increment, Solver, State
 from rnsde_lightning.solvers.driver import Step
+from rnsde_lightning.solvers.forward_paths import ForwardPaths
 from rnsde_lightning.solvers.noise import (
     is_constant,
     log_gaussian,
@@ -22,9 +24,11 @@ from rnsde_lightning.solvers.noise import (
     require_full_rank,
 )
 from rnsde_lightning.solvers.proposal import Proposal
-from rnsde_lightning.tensors import normal, split_generator, uniform
+from rnsde_lightning.tensors import normal, resample, seeded, split_generator, uniform
 
 _CALIBRATION_PATHS = 1024
+# The points and the paths from each that measure the variance of the weights.
+_PROBES, _PROBE_PATHS = 48, 16
 # Noise may lose rank along a curve, which this share of the paths allows for.
 _DEFICIENT_SHARE = 0.005
 # Bounds the log odds between two opposite backward steps, and so the weight of the rarer.
@@ -46,7 +50,8 @@ class PathDensity:
 
     p(y) = E[ prior(x_0) Π step(x_k → x_k+1) / Π proposal(x_k+1 → x_k) ], over paths that the
     proposal walks back from y. The estimate of p is unbiased, so that of −log p errs upwards on
-    average. Each step's proposal is fitted to forward paths, without a graph.
+    average. Each step's proposal is fitted to forward paths, without a graph. Many points also
+    share `ForwardPaths`, which spare them the earlier steps.
 
     Args:
         solver: The scheme, with `reverse` and `log_step`.
@@ -87,23 +92,42 @@ class PathDensity:
         if has_graph:
             # The same values, but the gradient has no part across the manifold.
             y = y.detach() + self.solver.manifold.proju(y.detach(), y - y.detach())
+        forward = None if has_graph or steps_of else self._forward_paths(y, paths)
+        if forward:
+            # Points whose paths meet the forward ones soonest come last, and leave a block first.
+            covered, order = forward.covered.sort(stable=True)
+            y = y[order]
         blocks = (slice(*ends) for ends in pairwise([0, *accumulate(sizes)]))
         pieces = list(zip(blocks, split_generator(self.generator, len(sizes)), strict=True))
 
         def log_sum(piece: tuple[slice, Generator]) -> Tensor:
             (rows, generator), density = piece, copy(self)
             density.steps = steps_of(rows) if steps_of else self.steps
-            return density._log_weights(y[rows], generator, paths, has_graph).logsumexp(1)
+            meetings = Counter(covered[rows].tolist() if forward else [])
+            return density._log_weights(y[rows], generator, paths, forward, meetings).logsumexp(1)
 
-        sums = parallel_map(log_sum, pieces, y.device, keep_graph=has_graph)
-        return torch.cat(list(sums)) - math.log(paths)
+        sums = torch.cat(list(parallel_map(log_sum, pieces, y.device, keep_graph=has_graph)))
+        return (sums[order.argsort()] if forward else sums) - math.log(paths)
+
+    def _forward_paths(self, y: Tensor, paths: int) -> ForwardPaths | None:
+        is_plain = self.steps and not any(proposal.is_local for proposal in self.proposals)
+        if not (is_plain and ForwardPaths.are_useful(self.solver, y, paths)):
+            return None
+        seed = self.generator.initial_seed()
+        generator = seeded(seed, 0, 2)
+        probes = resample(y, _PROBES, generator)
+        log_weights = self._log_weights(probes, generator, _PROBE_PATHS, None, Counter())
+        variance = float(log_weights.var(1).nan_to_num().median().expm1())
+        return ForwardPaths(self.solver, self.steps, self._start, y, paths, variance, seed)
+
+    def _start(self, count: int, generator: Generator) -> Tensor:
+        if self.prior is None:
+            return self.solver.manifold.uniform(count, generator, torch.float32)
+        return self.prior.sample(count, generator)
 
     def _fit_proposals(self) -> None:
         solver, manifold, steps = self.solver, self.solver.manifold, self.steps
-        if self.prior is None:
-            start = manifold.uniform(_CALIBRATION_PATHS, self.generator, torch.float32)
-        else:
-            start = self.prior.sample(_CALIBRATION_PATHS, self.generator)
+        start = self._start(_CALIBRATION_PATHS, self.generator)
         if not steps:
             return
         state, ahead = solver.init(start), steps[0].increment(start)
@@ -161,27 +185,43 @@ class PathDensity:
         )
         return (_log_odds(first, second) / 2).tanh()[:, None] * velocity
 
-    def _log_weights(self, y: Tensor, generator: Generator, paths: int, has_graph: bool) -> Tensor:
+    def _log_weights(
+        self,
+        y: Tensor,
+        generator: Generator,
+        paths: int,
+        forward: ForwardPaths | None,
+        meetings: Counter[int],
+    ) -> Tensor:
+        """[n, paths]. `meetings` counts the points by the steps that `forward` covers for them."""
         manifold = self.solver.manifold
         x = y.repeat_interleave(paths, 0)
-        log_start = -math.log(manifold.volume) if self.prior is None else 0.0
-        log_weight = x.new_full((len(x),), log_start)
+        log_weight, finished = torch.where(manifold.is_resolved(x), x.new_zeros(()), -math.inf), []
         if self.steps:
             shift, scale = self.steps[-1].increment(y)
             if self.proposals[-1].is_local:
                 scale = scale.repeat_interleave(paths, 0)
             ahead = Increment(shift.repeat_interleave(paths, 0), scale)
+        has_graph = y.requires_grad and torch.is_grad_enabled()
         step_back = self._step_back_recomputed if has_graph else self._step_back
-        is_kept = manifold.is_resolved(x)
         for index in reversed(range(len(self.steps))):
+            if forward and (count := meetings[index + 1]):
+                rest = len(x) - count * paths
+                met = forward.log_prob(index, x[rest:].unflatten(0, (count, paths)), generator)
+                finished.append(log_weight[rest:] + met.flatten())
+                x, log_weight = x[:rest], log_weight[:rest]
+                ahead = ahead._replace(shift=ahead.shift[:rest])
+                if not rest:
+                    break
             x, ahead, log_ratio = step_back(index, x, ahead, generator)
             log_weight = log_weight + log_ratio
             if not manifold.is_compact:
-                is_kept = is_kept & manifold.is_resolved(x)
-        if self.prior is not None:
-            log_weight = log_weight + self.prior.log_prob(x)
-        # Rounding could give any weight to a path that strays so far. None keeps the bound.
-        return log_weight.where(is_kept, -math.inf).view(len(y), paths)
+                # Rounding could give any weight to a path that strays so far. None keeps the bound.
+                log_weight = log_weight.where(manifold.is_resolved(x), -math.inf)
+        if len(x):
+            start = self.prior.log_prob(x) if self.prior else -math.log(manifold.volume)
+            finished.append(log_weight + start)
+        return torch.cat(finished[::-1]).view(len(y), paths)
 
     def _step_back_recomputed(
         self, index: int, y: Tensor, ahead: Increment, generator: Generator
