@@ -155,6 +155,24 @@ def test_the_schedule_follows_max_time(monkeypatch):
     assert rates.seen == pytest.approx(expected)
 
 
+def test_a_budget_in_seconds_leaves_time_for_the_last_check_and_calibration(monkeypatch):
+    now, (task, data) = [0.0], density()
+    monkeypatch.setattr(time, "perf_counter", lambda: now[0])
+
+    def taking(seconds, call):
+        def slow(*arguments):
+            now[0] += seconds
+            return call(*arguments)
+
+        return slow
+
+    task.budget, checks = rl.Budget(seconds=40), task.model.calibration_checks
+    task.validation_losses = taking(2, task.validation_losses)
+    task.model.calibrate = taking(2 * checks, task.model.calibrate)
+    fit(task, data, LambdaCallback(on_train_batch_start=taking(1, lambda *_: None)))
+    assert 36 <= now[0] <= 40
+
+
 class OwnOptimizers(DensityTask):
     def configure_optimizers(self):
         optimizer = torch.optim.SGD(self.parameters(), 6e-3)

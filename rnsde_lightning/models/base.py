@@ -76,7 +76,12 @@ class Model(nn.Module, ABC):
 
     @property
     def calibration_share(self) -> float:
-        """The share of a budget in seconds that the steps leave for `calibrate`."""
+        """The share of a budget in seconds for the part of `calibrate` that grows with it."""
+        return 0.0
+
+    @property
+    def calibration_checks(self) -> float:
+        """About how many validations take as long as the rest of `calibrate`."""
         return 0.0
 
     def default_optimizer(self, parameters: Iterable[Tensor]) -> Optimizer:

@@ -8,6 +8,7 @@ from statistics import fmean
 from typing import Any
 
 from pytorch_lightning import Callback, Trainer
+from torch import Tensor
 
 from rnsde_lightning.models import Progress
 from rnsde_lightning.tasks.average import WeightAverage
@@ -18,6 +19,8 @@ AT_CHECKS = sys.maxsize
 
 _WARM_UP_STEPS = 100
 _CHECKS = 16
+# The last check may be given this share of a budget in seconds, so that some steps remain.
+_MOST_RESERVED = 0.4
 
 
 class Control(Callback):
@@ -39,6 +42,7 @@ class Control(Callback):
         self._has_begun = self._is_final = False
         self._saved: dict[str, Any] = {}
         self._score: float | None = None
+        self._validation_seconds = 0.0
 
     @property
     def elapsed(self) -> float:
@@ -81,10 +85,14 @@ class Control(Callback):
             self.terms, self.checked = defaultdict(list, terms), Progress(*checked)
         self._budget = task.budget.within(trainer, self.elapsed)
         if self.step:
-            self._follow_budget()
             # Lightning keeps no metrics in a checkpoint, and its callbacks may ask for this one.
             self.use_average()
-            trainer.callback_metrics[task.validation_name] = task.checked_losses().mean()
+            trainer.callback_metrics[task.validation_name] = self._timed_losses().mean()
+            self._follow_budget()
+        elif self._budget.seconds and task.model.calibration_checks:
+            # The first check may come too late to tell how long the last will take.
+            self.use_average()
+            self._timed_losses()
         self._set_rate()
         task.save_model()
 
@@ -135,9 +143,12 @@ class Control(Callback):
         return float(self.task.checked_losses().mean()) if self._score is None else self._score
 
     def _follow_budget(self) -> None:
-        steps, trainer = self.task.model.default_steps, self.task.trainer
-        committed = self.elapsed / (1 - self.task.model.calibration_share)
-        spent = self._budget.spent(self.step, committed, steps) if steps else 1.0
+        model, trainer, budget = self.task.model, self.task.trainer, self._budget
+        last_check = (1 + model.calibration_checks) * self._validation_seconds
+        reserved = min(last_check / (budget.seconds or math.inf), _MOST_RESERVED)
+        committed = self.elapsed / ((1 - model.calibration_share) * (1 - reserved))
+        steps = model.default_steps
+        spent = budget.spent(self.step, committed, steps) if steps else 1.0
         self.spent = trainer.strategy.broadcast(spent)
         trainer.should_stop |= self.spent >= 1
 
@@ -152,7 +163,7 @@ class Control(Callback):
     def _check(self, is_final: bool = False) -> None:
         task, self._is_final = self.task, is_final
         self.average.use(True)
-        losses = task.checked_losses()
+        losses = self._timed_losses()
         self.checked, self._score = Progress(self.step, self.spent), float(losses.mean())
         self._record({task.validation_name: self._score})
         if self._rollback.review(losses, task.model.validation_slack):
@@ -162,6 +173,11 @@ class Control(Callback):
             task.model.calibrate(task.split.val.to(task.device))
             self._score = None
         task.save_model()
+
+    def _timed_losses(self) -> Tensor:
+        started, losses = self.elapsed, self.task.checked_losses()
+        self._validation_seconds = self.elapsed - started
+        return losses
 
     def _record(self, figures: dict[str, float]) -> None:
         figures = {name: fmean(values) for name, values in self.terms.items()} | figures

@@ -16,6 +16,9 @@ from rnsde_lightning.tensors import seeded, subsample
 if TYPE_CHECKING:
     from rnsde_lightning.models import RNSDE, RouteRNSDE
 
+#: How many validations draw as many paths as each of the two functions here.
+SCORE_SCALE_CHECKS, ROUTE_CHECKS = 6.0, 15.0
+
 _POINTS, _PATHS = 500, 16
 # With few validation points, the choice stays within about this spread of the middle trial.
 _SCORE_SCALES, _PRIOR_SPREAD = (0.95, 1.06, 1.17), 0.06

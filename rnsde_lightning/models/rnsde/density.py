@@ -16,7 +16,7 @@ from rnsde_lightning.manifolds import Manifold
 from rnsde_lightning.models.base import Progress
 from rnsde_lightning.models.density import DensityModel
 from rnsde_lightning.models.rnsde.base import REPLACED, SDEModel
-from rnsde_lightning.models.rnsde.calibration import choose_score_scale
+from rnsde_lightning.models.rnsde.calibration import SCORE_SCALE_CHECKS, choose_score_scale
 from rnsde_lightning.models.rnsde.scales import DensityScales, measure
 from rnsde_lightning.nets import (
     DiffusionNetwork,
@@ -190,6 +190,10 @@ class RNSDE(SDEModel, DensityModel):
     def calibration_share(self) -> float:
         return 0.0 if self.encoder else self.objective.finishing_share
 
+    @property
+    def calibration_checks(self) -> float:
+        return SCORE_SCALE_CHECKS * self.objective.follows_validation
+
     def default_optimizer(self, parameters: Iterable[Tensor]) -> Optimizer:
         if not self.objective.follows_validation:
             return super().default_optimizer(parameters)
@@ -324,6 +328,8 @@ class RNSDE(SDEModel, DensityModel):
 
     def _log_prob(self, x: Tensor, moment: float, paths: int, generator: Generator) -> Tensor:
         density = self._path_density(moment, generator)
+        if self.context_features is None or len(self.context_features) == 1:
+            return density.log_prob(x, paths)
         return density.log_prob(x, paths, lambda rows: self.at_rows(rows).steps(moment))
 
     def _path_density(self, moment: float, generator: Generator) -> PathDensity:

@@ -10,7 +10,7 @@ from torch import Generator, Tensor, nn
 from rnsde_lightning.errors import InputError
 from rnsde_lightning.manifolds import Manifold
 from rnsde_lightning.models.rnsde.base import REPLACED, SDEModel
-from rnsde_lightning.models.rnsde.calibration import calibrate_routes
+from rnsde_lightning.models.rnsde.calibration import ROUTE_CHECKS, calibrate_routes
 from rnsde_lightning.models.rnsde.ensemble import MOST_MEMBERS, RouteEnsemble
 from rnsde_lightning.models.route import RouteModel
 from rnsde_lightning.nets import ExternalDiffusion, ExternalDrift
@@ -102,6 +102,10 @@ class RouteRNSDE(SDEModel, RouteModel):
     @property
     def default_steps(self) -> int:
         return 6 * self.steps_per_validation
+
+    @property
+    def calibration_checks(self) -> float:
+        return ROUTE_CHECKS * self.follows_validation
 
     @property
     def ensemble(self) -> RouteEnsemble:
