@@ -18,6 +18,7 @@ from experiments.launch import CONF, normalise
 from experiments.tables import show_metrics
 from rnsde_lightning import evaluation
 from rnsde_lightning.checkpoints import save_tensors
+from rnsde_lightning.evaluation.bound import mean_bound
 from rnsde_lightning.populations import Populations, Split
 from rnsde_lightning.provenance import record_training, unseen_test
 from rnsde_lightning.sketch import hash_rows
@@ -303,16 +304,21 @@ def test_a_mass_in_doubt_is_measured_again_with_more_draws(run, monkeypatch):
     assert found["test/mass_error"] == pytest.approx(math.hypot(0.06, 2 * 0.03) / 3)
 
 
-@pytest.mark.parametrize(("spread", "paths_taken"), [(0.1, 64), (1.5, 256)])
-def test_the_nll_takes_more_paths_only_while_they_tighten_it(spread, paths_taken):
+@pytest.mark.parametrize(
+    ("spread", "count", "deepest", "each"),
+    [(0.1, 20_000, 32, 32), (1.5, 20_000, 256, 50), (1.5, 400, 256, 256)],
+)
+def test_the_nll_takes_more_paths_only_where_they_tighten_it(spread, count, deepest, each):
     """Log-normal weights of mean 1, for which the bound's gap is (exp(spread²) − 1) / (2 paths)."""
-    taken = []
+    taken, truth = torch.zeros(count), 5 * torch.randn(count)
 
-    def log_prob(paths, seed):
-        taken.append(paths)
-        noise = torch.randn(20_000, paths, generator=torch.Generator().manual_seed(seed))
-        return (spread * noise - spread**2 / 2).logsumexp(1) - math.log(paths)
+    def log_prob(rows, paths, seed):
+        taken[rows] += paths
+        noise = torch.randn(len(rows), paths, generator=torch.Generator().manual_seed(seed))
+        return truth[rows] + (spread * noise - spread**2 / 2).logsumexp(1) - math.log(paths)
 
-    gap = -evaluation.evaluator._tightened(log_prob, 256).mean()
-    assert sum(taken) == paths_taken
-    assert gap == pytest.approx(math.expm1(spread**2) / (2 * paths_taken), rel=0.25, abs=5e-4)
+    gap = truth.mean() - mean_bound(log_prob, count, 256, 0)
+    assert taken.max() == deepest
+    assert taken.mean() == pytest.approx(each, rel=0.2)
+    noise = 3 * math.sqrt(math.expm1(spread**2) / count / taken.min())
+    assert gap == pytest.approx(math.expm1(spread**2) / (2 * deepest), abs=noise)

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from rnsde_lightning.errors import NumericalError
+from rnsde_lightning.evaluation.bound import mean_bound
 from rnsde_lightning.evaluation.bridge import transport_costs
 from rnsde_lightning.evaluation.mass import is_in_doubt, is_normalised, total_mass
 from rnsde_lightning.evaluation.wasserstein import wasserstein
@@ -23,8 +24,6 @@ _SEED = 20_221_128
 _NLL_POINTS = 4000
 # The paths are shared among the points. More paths for a point make an SDE's bound tighter.
 _NLL_PATHS, _FEWEST_PATHS, _MOST_PATHS = 2**18, 64, 256
-# The first round has an eighth of the paths. Rounds stop once the bound is within so many nats.
-_DOUBLINGS, _TIGHT = 3, 0.002
 _KL_POINTS = 8192
 _MASS_DRAWS = 16_384
 # Multiples of those draws. A further round is made only if the mass is still in doubt.
@@ -127,27 +126,19 @@ def _average(scores: list[dict[str, float]]) -> dict[str, float]:
 def _nll(snapshot: _Snapshot, snapshots: int) -> float:
     model, points, time = snapshot.model, snapshot.scored, snapshot.time
     paths = min(max(_NLL_PATHS // (len(points) * snapshots), _FEWEST_PATHS), _MOST_PATHS)
-    log_prob = partial(model.log_prob, points, time=time)
-    nll = -float((log_prob() if model.is_exact else _tightened(log_prob, paths)).mean())
+
+    def log_prob(rows: Tensor, paths: int, seed: int) -> Tensor:
+        return model.at_rows(rows).log_prob(points[rows], time=time, paths=paths, seed=seed)
+
+    if model.is_exact:
+        nll = -float(model.log_prob(points, time=time).mean())
+    else:
+        nll = -mean_bound(log_prob, len(points), paths, _SEED)
     if not nll < _DIVERGED - float(model.manifold.log_reference(points).mean()):
         raise NumericalError(
             f"The model has diverged: its test NLL is {nll:.3g}. Lower optimizer.lr."
         )
     return nll
-
-
-def _tightened(log_prob: Callable[..., Tensor], most_paths: int) -> Tensor:
-    """Doubles the paths while that helps. The gap falls as 1 / paths, so it is the last gain."""
-    paths = math.ceil(most_paths / 2**_DOUBLINGS)
-    estimate = log_prob(paths=paths, seed=_SEED)
-    for doubling in range(_DOUBLINGS):
-        halves = torch.stack(
-            [estimate, log_prob(paths=paths << doubling, seed=_SEED + 1 + doubling)]
-        )
-        estimate = halves.logsumexp(0) - math.log(2)
-        if estimate.mean() - halves.mean() < _TIGHT:
-            break
-    return estimate
 
 
 def _mass(snapshots: list[_Snapshot]) -> tuple[float, float]:
