@@ -157,3 +157,9 @@ def test_ellipsoid_area_and_meridian():
 def test_bad_surfaces_are_refused(embedding, domain, message):
     with pytest.raises(rl.InputError, match=message):
         rl.ParametricSurface.from_function(embedding, domain)
+
+
+def test_a_large_cloud_s_cost_against_itself_is_that_of_each_pair():
+    torus = rl.RingTorus()
+    x = torus.uniform(400)
+    assert_close(torus.cost(x, x), torus.dist(x[:, None], x[None]).square() / 2)

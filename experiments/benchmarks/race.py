@@ -29,7 +29,7 @@ _RUNS = {
 }
 _GOOD_W2 = 1.1
 _SAMPLES, _QUERIES, _MANY = 60_000, 10_000, 10**6
-_CONVERGED_PATHS = 4096
+_CONVERGED_PATHS, _DISTILLED = 4096, 400_000
 
 
 def race(folder: Path) -> Table:
@@ -58,6 +58,7 @@ def sampling(folder: Path) -> Table:
     rows = [
         _sampler_row("`rnsde`", ours, len(ours.steps())),
         _sampler_row("`rnsde`, `quick()`", ours.quick(), len(ours.quick().steps())),
+        _sampler_row(f"`kde` of {_DISTILLED:,} of its samples", _distilled(ours), 0),
         _sampler_row("`flow_matching`", flow, 4 * int(flow.steps)),
     ]
     for steps in count(1):
@@ -113,6 +114,11 @@ def _split() -> Split:
     return build_data(compose_settings("data=earthquake")).split
 
 
+def _distilled(model: DensityModel) -> DensityModel:
+    samples = model.sample(_DISTILLED, seed=0)
+    return rl.fit(samples, model.manifold, model=rl.KDE(model.manifold), progress_bar=False)
+
+
 def _w2_ratio(model: DensityModel) -> float:
     split = _split()
     train, test = (part.points[0].to(model.device) for part in (split.train, split.test))
@@ -125,6 +131,7 @@ def _sampler_row(name: str, model: DensityModel, evaluations: int) -> dict[str, 
         "Sampler": name,
         "Network calls": str(evaluations),
         "W2 / floor": f"{_w2_ratio(model):.2f}",
+        "Test NLL": f"{-model.log_prob(_split().test.points[0]).mean():.3f}",
         "Points a second": figures(
             round(_SAMPLES / best_time(partial(model.sample, _SAMPLES)), -2)
         ),

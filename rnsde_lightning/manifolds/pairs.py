@@ -13,7 +13,7 @@ _PAIRS_AT_ONCE = 2**15
 
 
 def all_pairs(function: Function, x: Tensor, y: Tensor) -> Tensor:
-    """From points [..., n, ·] and [..., m, ·] to [..., n, m]. `function` broadcasts.
+    """Points [..., n, ·] and [..., m, ·] to [..., n, m]. `function` is symmetric, and broadcasts.
 
     A transport plan puts next to no mass on most pairs. So on a CPU, the gradient of one large
     matrix is taken only at the pairs whose share of it is above rounding.
@@ -28,8 +28,17 @@ class _AllPairs(torch.autograd.Function):
     def forward(context: Any, function: Function, x: Tensor, y: Tensor) -> Tensor:
         context.function = function
         context.save_for_backward(x, y)
-        blocks = x.split(max(1, _PAIRS_AT_ONCE * torch.get_num_threads() // len(y)))
-        return torch.cat([function(block[:, None], y[None]) for block in blocks])
+        values = x.new_empty(len(x), len(y), dtype=torch.result_type(x, y))
+        is_own, start = torch.equal(x, y), 0
+        while start < len(x):
+            # A cloud against itself needs only the pairs from the diagonal on.
+            first = start if is_own else 0
+            stop = start + max(1, _PAIRS_AT_ONCE * torch.get_num_threads() // (len(y) - first))
+            block = values[start:stop, first:] = function(x[start:stop, None], y[None, first:])
+            if is_own:
+                values[first:, start:stop] = block.T
+            start = stop
+        return values
 
     @staticmethod
     def backward(context: Any, slope: Tensor) -> tuple[Tensor | None, ...]:
