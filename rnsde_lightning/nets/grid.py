@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import embedding_bag
+from torch.nn.functional import embedding, embedding_bag
 
 from rnsde_lightning.tensors import seeded, subsample
 
@@ -134,5 +134,5 @@ class _Interpolation(torch.autograd.Function):
             for column, channel in zip(by_table.T, slope.T.contiguous(), strict=True):
                 column.index_add_(0, indices, (weights * channel).flatten())
         if context.needs_input_grad[2]:
-            by_weights = (table[rows] * slope).sum(-1)
+            by_weights = (embedding(rows, table) * slope).sum(-1)
         return by_table, None, by_weights
