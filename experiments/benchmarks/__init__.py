@@ -73,6 +73,7 @@ TIMINGS = {
     "step_cost": "training",
     "overhead": "training",
     "large_batch": "training",
+    "second_core": "training",
     "operations": "operations",
     "gpu": "gpu",
     "gpu_sharing": "gpu",

@@ -8,6 +8,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+import torch
 from pytorch_lightning import Callback, Trainer
 
 import rnsde_lightning as rl
@@ -28,6 +29,11 @@ _OVERHEAD_RUNS = (
     "data=earthquake model.warm_start=1",
     "data=earthquake model=flow_matching",
     "data=lanes",
+)
+_CORE_RUNS = (
+    "data=fire budget.steps=500",
+    "manifold=so3 budget.steps=300",
+    "data=hurricanes budget.steps=200",
 )
 _DATA = {"`modes`": ["data=modes"], "Default": []}
 _PHASES = {
@@ -96,6 +102,22 @@ def overhead(folder: Path) -> Table:
         step, work = (1e3 * fmean(times) for times in zip(*clock.steps, strict=True))
         times = {"Step, ms": figures(step), "Of that the model, ms": figures(work)}
         rows.append({"Run": f"`{overrides}`", **times, "The rest": f"{1 - work / step:.0%}"})
+    return rows
+
+
+def second_core(folder: Path) -> Table:
+    """A short training, with its checks and calibration, on one core and on two."""
+    rows, threads = [], torch.get_num_threads()
+    for overrides in _CORE_RUNS:
+        settings, seconds = compose_settings(*overrides.split()), []
+        data = build_data(settings)
+        for cores in (1, 2):
+            model, budget = build_model(settings, data.manifold), Budget(**settings["budget"])
+            task = build_task(settings, model, budget=budget, optimizer=build_optimizer(settings))
+            seconds.append(train(task, data, make_trainer("cpu", False, cores)))
+        times = {"One core, s": figures(seconds[0]), "Two cores, s": figures(seconds[1])}
+        rows.append({"Run": f"`{overrides}`", **times, "Ratio": f"{seconds[0] / seconds[1]:.2f}"})
+    torch.set_num_threads(threads)
     return rows
 
 
