@@ -10,6 +10,7 @@ from torch import Generator, Tensor
 from torch.quasirandom import SobolEngine
 
 from rnsde_lightning.cores import block_sizes, parallel_map
+from rnsde_lightning.manifolds import FlatTorus, Sphere
 from rnsde_lightning.solvers.base import Increment, Solver
 from rnsde_lightning.solvers.driver import Step
 from rnsde_lightning.solvers.geodesic_walk import GeodesicWalk
@@ -50,7 +51,7 @@ class ForwardPaths:
     there. It stops early where forward paths are dense, and goes on to the prior where none came.
 
     Args:
-        solver: A geodesic walk, on a manifold with a logarithm.
+        solver: A geodesic walk, on a sphere or a flat torus.
         steps: The steps of the SDE, whose noise is the same everywhere.
         start: Draws [count, point_dim] points of the prior.
         y: The points [n, point_dim] whose density is wanted.
@@ -90,7 +91,9 @@ class ForwardPaths:
     def are_useful(solver: Solver, y: Tensor, paths: int) -> bool:
         """Whether they can serve this solver and would save time. On a GPU they would not."""
         manifold = solver.manifold
-        is_known = type(solver) is GeodesicWalk and manifold.has_logmap
+        # On these, `embed` keeps short lengths, and densities are with respect to the metric.
+        is_even = all(type(part) in (Sphere, FlatTorus) for part in manifold.factors)
+        is_known = is_even and type(solver) is GeodesicWalk
         is_quick = y.is_cpu and manifold.dim <= _MOST_DIMENSIONS
         return is_known and is_quick and _count(len(y), paths) >= _FEWEST
 
