@@ -27,11 +27,15 @@ SMALLER = {
     "tasks.base._TIMED_SAMPLES": 200,
     "objectives.noising._BANK_SIZE": 256,
     "models.rnsde.calibration._POINTS": 4,
+    "models.rnsde.calibration._WINDOWS": 20,
+    "solvers.path_density._CALIBRATION_PATHS": 128,
     "models.rnsde.scales._MOST_STEPS": 3,
     "evaluation.evaluator._NLL_POINTS": 100,
     "evaluation.evaluator._MOST_PATHS": 2,
     "evaluation.evaluator._W2_POINTS": 20,
     "evaluation.evaluator.total_mass": lambda *_: (1.0, 0.0),
+    "evaluation.routes._SAMPLES": 8,
+    "evaluation.dynamics._TEST_PATHS": 2,
     "plots.comparison._SAMPLES": 300,
 }
 # These need more than one process or a GPU. They are composed here, and run in test_launchers.py.

@@ -85,7 +85,9 @@ def test_the_gradient_of_a_walk_is_that_of_differences(ball):
     )
 
 
-def test_units_and_origin_do_not_matter():
+def test_units_and_origin_do_not_matter(monkeypatch):
+    monkeypatch.setattr("rnsde_lightning.objectives.noising._BANK_SIZE", 1200)
+
     def learned(scale, shift):
         box = trimesh.creation.box((1, 2, 3))
         mesh = rl.Mesh.from_arrays(box.vertices * scale + shift, box.faces)
