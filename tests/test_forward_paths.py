@@ -87,3 +87,21 @@ def test_an_outlier_s_paths_go_back_until_the_noise_spans_its_distance_from_the_
         rl.GeodesicWalk(torus), steps, lambda count, _: torch.zeros(count, 2), y, 4, 2.0, 0
     )
     assert forward.covered[[0, -1]].tolist() == [4, 0]
+
+
+def test_the_mass_of_a_region_gets_more_precise_with_more_points(monkeypatch):
+    monkeypatch.setattr("rnsde_lightning.solvers.path_density.MOST_SHARING", 7000)
+    sphere, sets, build = rl.Sphere(), [], ForwardPaths.__init__
+
+    def recorded(self, *arguments):
+        build(self, *arguments)
+        sets.append(arguments[-1])
+
+    monkeypatch.setattr(ForwardPaths, "__init__", recorded)
+    density, steps = density_of(sphere, 4.0)
+    x, areas = quadrature(sphere, 27_000)
+    masses = areas * density.log_prob(x.float(), 4).exp()
+    assert len(set(sets)) == 4
+    ends = rl.solvers.run_steps(density.solver, sphere.uniform(40_000), steps, seeded(1)).end
+    expected = float((ends[:, 2] > 0.7).double().mean())
+    assert masses[x[:, 2] > 0.7].sum() == pytest.approx(expected, abs=0.02)

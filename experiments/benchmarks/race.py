@@ -65,7 +65,11 @@ def sampling(folder: Path) -> Table:
         flow.steps.fill_(steps)
         if _w2_ratio(flow) <= _GOOD_W2:
             break
-    return [*rows, _sampler_row("`flow_matching`, fewest steps", flow, 4 * steps)]
+    # So few steps do not keep the flow's mass at 1, so its NLL would mean nothing.
+    return [
+        *rows,
+        _sampler_row("`flow_matching`, fewest steps", flow, 4 * steps) | {"Test NLL": ""},
+    ]
 
 
 def queries(folder: Path) -> Table:

@@ -19,6 +19,8 @@ from rnsde_lightning.tensors import seeded, uniform
 
 # Their number is this share of all the backward paths, up to a limit for each of a point's.
 _SHARE, _MOST_PER_PATH = 1 / 12, 512
+#: The most points that may share one set of them.
+MOST_SHARING = 12_288
 # Fewer save too few steps, and more take too much memory.
 _FEWEST, _MOST = 2048, 2**17
 # A pilot of other paths chooses where to meet, so that the choice cannot bias the estimate.
@@ -72,20 +74,20 @@ class ForwardPaths:
     ) -> None:
         self.solver, self.manifold, self._start = solver, solver.manifold, start
         count, variance = _count(len(y), paths), min(max(variance, 1e-3), _MOST_VARIANCE)
-        pilot, ends = self._simulate(steps, round(_PILOT_SHARE * count), seeded(seed, 0, 0))
-        scales = torch.cat([stage.increment.scale.flatten() for stage in pilot])
+        with torch.no_grad():
+            scales = torch.cat([step.increment(y[:1]).scale.flatten() for step in steps])
         noise_left = scales.square().flip(0).cumsum(0).flip(0)
         self._draws = math.ceil(_DRAWS * (noise_left / scales.square()).median() / variance)
         #: For each point, the number of steps that the forward paths take for it, [n].
         self.covered = torch.zeros(len(y), dtype=torch.long)
         if self._draws <= _MOST_DRAWS:
+            ends = self._simulate(steps, round(_PILOT_SHARE * count), seeded(seed, 0, 0))[1]
             radii = self._radii(ends, y, _NEARBY / variance * _PILOT_SHARE * paths)
             covered = (self.manifold.dim * noise_left >= radii.square()).sum(1)
             # A longer step could also arrive by another way round the manifold.
             self.covered = covered * (scales[covered - 1] <= self.manifold.flat_scale)
-        self._stages = self._simulate(steps[: int(self.covered.max())], count, seeded(seed, 0, 1))[
-            0
-        ]
+        needed = steps[: int(self.covered.max())]
+        self._stages = self._simulate(needed, count, seeded(seed, 0, 1))[0]
 
     @staticmethod
     def are_useful(solver: Solver, y: Tensor, paths: int) -> bool:

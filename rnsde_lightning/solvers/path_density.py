@@ -16,7 +16,7 @@ from torch.utils.checkpoint import checkpoint
 from rnsde_lightning.cores import block_sizes, parallel_map
 from rnsde_lightning.solvers.base import Increment, Solver, State
 from rnsde_lightning.solvers.driver import Step
-from rnsde_lightning.solvers.forward_paths import ForwardPaths
+from rnsde_lightning.solvers.forward_paths import MOST_SHARING, ForwardPaths
 from rnsde_lightning.solvers.noise import (
     is_constant,
     log_gaussian,
@@ -92,7 +92,12 @@ class PathDensity:
         if has_graph:
             # The same values, but the gradient has no part across the manifold.
             y = y.detach() + self.solver.manifold.proju(y.detach(), y - y.detach())
-        forward = None if has_graph or steps_of else self._forward_paths(y, paths)
+        is_plain = self.steps and not any(proposal.is_local for proposal in self.proposals)
+        is_shared = is_plain and not (has_graph or steps_of)
+        is_shared = is_shared and ForwardPaths.are_useful(self.solver, y, paths)
+        if is_shared and len(y) > MOST_SHARING:
+            return self._in_turns(y, paths)
+        forward = self._forward_paths(y, paths) if is_shared else None
         if forward:
             # Points whose paths meet the forward ones soonest come last, and leave a block first.
             covered, order = forward.covered.sort(stable=True)
@@ -109,10 +114,16 @@ class PathDensity:
         sums = torch.cat(list(parallel_map(log_sum, pieces, y.device, keep_graph=has_graph)))
         return (sums[order.argsort()] if forward else sums) - math.log(paths)
 
-    def _forward_paths(self, y: Tensor, paths: int) -> ForwardPaths | None:
-        is_plain = self.steps and not any(proposal.is_local for proposal in self.proposals)
-        if not (is_plain and ForwardPaths.are_useful(self.solver, y, paths)):
-            return None
+    def _in_turns(self, y: Tensor, paths: int) -> Tensor:
+        """Neighbouring rows get different forward paths, whose errors then cancel over a region."""
+        result, turns = y.new_empty(len(y)), math.ceil(len(y) / MOST_SHARING)
+        for turn in range(turns):
+            density = copy(self)
+            density.generator = seeded(self.generator.initial_seed(), 1, turn)
+            result[turn::turns] = density.log_prob(y[turn::turns], paths)
+        return result
+
+    def _forward_paths(self, y: Tensor, paths: int) -> ForwardPaths:
         seed = self.generator.initial_seed()
         generator = seeded(seed, 0, 2)
         probes = resample(y, _PROBES, generator)
